@@ -1,0 +1,3 @@
+from rankle.cli.main import main
+
+main()

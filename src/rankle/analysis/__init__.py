@@ -1,0 +1,1 @@
+"""`Snapshot` to `Report`. Pure functions: no I/O and no clock."""

@@ -1,0 +1,243 @@
+"""Edges for waits between ranks: collectives, sends and receives, and the rendezvous."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+
+from rankle.analysis.graph import Need
+from rankle.analysis.job import Job
+from rankle.analysis.ledger import Ledger, compare
+from rankle.analysis.nodes import Actor, Anyone, Difference, Meeting, Mismatch, Node, Side
+from rankle.knowledge import catalog, torch
+from rankle.model.snapshot import DEFAULT_GROUP, Collective, State
+from rankle.model.threads import Call, CallKind, Motion, WaitKind
+
+# The ways in which communication libraries themselves wait.
+_PART_OF_A_CALL = (
+    *(None, WaitKind.NATIVE, WaitKind.SPIN),
+    *(WaitKind.SLEEP, WaitKind.SOCKET, WaitKind.POLL),
+)
+_THROUGH_THE_STORE = (CallKind.RENDEZVOUS, CallKind.NEW_GROUP, CallKind.STORE)
+_TRANSFERRING = 0.05
+
+
+def blocked_call(actor: Actor) -> Call | None:
+    """The call that the thread stayed inside while it was watched."""
+    call, motion, history = actor.call, actor.thread.motion, actor.process.history
+    if call is None or actor.halted or actor.wait_kind not in _PART_OF_A_CALL:
+        return None
+    if motion in (Motion.STILL, Motion.UNKNOWN) or call.kind is CallKind.RENDEZVOUS:
+        return call
+    recorded = history and not history.advanced and not all(c.finished for c in history.calls)
+    polls = call.polls or call.kind is CallKind.NEW_GROUP or recorded
+    return call if motion is Motion.REPEATING and polls else None
+
+
+def is_transferring(job: Job, rank: int) -> bool:
+    process = job.ranks.get(rank)
+    return process is not None and (
+        process.unsent_bytes > 0
+        or any(t.cpu > _TRANSFERRING and catalog.is_transport(t) for t in process.threads)
+    )
+
+
+class CallNeeds:
+    """Adds the need of each thread that is in a call, and those of the nodes that it leads to."""
+
+    def __init__(self, job: Job, needs: dict[Node, Need[Node]]) -> None:
+        self._job, self._needs = job, needs
+        self._ledger = Ledger(job)
+        self._shared: dict[Hashable, Node] = {}
+        self._calls: dict[int, list[tuple[Actor, Call]]] = defaultdict(list)
+        for actor in job.actors:
+            is_rank = actor.rank is not None and job.ranks.get(actor.rank) is actor.process
+            if is_rank and actor.rank is not None and (call := blocked_call(actor)):
+                self._calls[actor.rank].append((actor, call))
+
+    def add(self) -> None:
+        for rank, calls in self._calls.items():
+            for actor, call in calls:
+                self._needs[actor] = self._need(rank, actor, call)
+
+    def _need(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
+        if call.kind is CallKind.RENDEZVOUS:
+            return Need([self._once("rendezvous", lambda: self._rendezvous(actor, call))])
+        if call.kind is CallKind.NEW_GROUP:
+            key: Hashable = "new", call.group, call.members
+            return Need([self._once(key, lambda: self._new_group(actor, call))])
+        if call.kind in (CallKind.SEND, CallKind.RECEIVE) and call.peer is not None:
+            return self._exchange(rank, actor, call, call.peer)
+        if call.kind in (CallKind.COLLECTIVE, CallKind.PENDING):
+            unfinished = self._ledger.unfinished(rank)
+            groups = [call.group] if call.group in unfinished else list(unfinished)
+            if groups and (call.group is None or call.group in unfinished):
+                meetings = [self._first_obstacle(actor, unfinished[g]) for g in groups if g]
+                return Need(meetings, observed=len(meetings) == 1)
+            if _operation_on_stack(actor, call):
+                members = self._job.members(actor.process, call.group)
+                key = "stacks", call.group or DEFAULT_GROUP, members
+                meeting = self._once(key, lambda: self._from_stacks(actor, call, members or ()))
+                return Need([meeting], observed=False)
+        members = self._job.members(actor.process, call.group) or self._job.world
+        anyone = self._once(("any", members, call.kind), lambda: self._anyone(actor, call, members))
+        # A future may be waiting for anything at all, such as an RPC or a local task.
+        unknown = call.kind is CallKind.PENDING and self._ledger.knows(rank)
+        moving = unknown or is_transferring(self._job, rank)
+        return Need([] if unknown else [anyone], may_end_alone=moving, observed=call.any_source)
+
+    def _once(self, key: Hashable, make: Callable[[], Node]) -> Node:
+        if key not in self._shared:
+            self._shared[key] = make()
+        return self._shared[key]
+
+    def _speaker(self, rank: int, waiter: Actor, kind: CallKind) -> Node:
+        """What stands for a rank that has yet to make a call."""
+        main = self._job.main_of(rank)
+        if main is None:
+            return self._job.absentee(rank, leaves_no_trace=kind in _THROUGH_THE_STORE)
+        # Ranks run the same program, so a background thread is answered by its counterpart.
+        background = bool(waiter.thread.python) and not waiter.is_main
+        others = [
+            actor
+            for actor in self._job.actors_of(main.process)[1:]
+            if actor.thread.python
+            and not actor.idle
+            and (background or actor.thread.may_communicate)
+        ]
+        if not others:
+            return main
+
+        def make() -> Node:
+            twins = [a for a in others if background and a.thread.name == waiter.thread.name]
+            node = Anyone((rank,))
+            self._needs[node] = Need(twins or [main], helpers=[main, *others], observed=False)
+            return node
+
+        return self._once(("speaker", rank, background and waiter.thread.name), make)
+
+    def _anyone(self, waiter: Actor, call: Call, members: tuple[int, ...]) -> Node:
+        node = Anyone(members)
+        self._needs[node] = Need([self._speaker(rank, waiter, call.kind) for rank in members])
+        return node
+
+    def _meeting(
+        self,
+        waiter: Actor,
+        call: Call,
+        members: Iterable[int],
+        has_joined: Callable[[int], bool],
+        sequence: int | None = None,
+    ) -> Meeting:
+        def is_present(rank: int) -> bool:
+            process = self._job.ranks.get(rank)
+            return process is not None and process.state is State.ALIVE and has_joined(rank)
+
+        split: dict[bool, list[int]] = {True: [], False: []}
+        for rank in members:
+            split[is_present(rank)].append(rank)
+        present, absent = tuple(split[True]), tuple(split[False])
+        meeting = Meeting(call.kind, call.operation, call.group, sequence, present, absent)
+        speakers = [self._speaker(rank, waiter, call.kind) for rank in absent]
+        self._needs[meeting] = Need(speakers, needs_all=True, may_end_alone=not absent)
+        return meeting
+
+    def _calls_of(self, rank: int) -> list[Call]:
+        return [call for _, call in self._calls.get(rank, ())]
+
+    def _rendezvous(self, waiter: Actor, call: Call) -> Node:
+        def has_joined(rank: int) -> bool:
+            waiting = any(each.kind is CallKind.RENDEZVOUS for each in self._calls_of(rank))
+            return waiting or bool(self._job.ranks[rank].groups)
+
+        return self._meeting(waiter, call, self._job.world, has_joined)
+
+    def _new_group(self, waiter: Actor, call: Call) -> Node:
+        def has_joined(rank: int) -> bool:
+            made = any(group.name == call.group for group in self._job.ranks[rank].groups)
+            inside = (each for each in self._calls_of(rank) if each.kind is CallKind.NEW_GROUP)
+            same = any((each.group, each.members) == (call.group, call.members) for each in inside)
+            return same or (
+                made and self._job.members(self._job.ranks[rank], call.group) == call.members
+            )
+
+        return self._meeting(waiter, call, call.members or self._job.world, has_joined)
+
+    def _exchange(self, rank: int, actor: Actor, call: Call, peer: int) -> Need[Node]:
+        def answers(other: Call) -> bool:
+            opposite = {call.kind, other.kind} == {CallKind.SEND, CallKind.RECEIVE}
+            same = (other.group, other.tag) == (call.group, call.tag)
+            return opposite and same and (other.peer == rank or other.any_source)
+
+        under_way = any(map(answers, self._calls_of(peer)))
+        if under_way or is_transferring(self._job, rank) or is_transferring(self._job, peer):
+            halted = (main := self._job.main_of(peer)) and main.halted
+            if not halted:
+                return Need(may_end_alone=True)
+        return Need([self._speaker(peer, actor, call.kind)])
+
+    def _first_obstacle(self, waiter: Actor, unfinished: list[Collective]) -> Node:
+        """Of a group's unfinished calls, the oldest that is not merely under way."""
+        members = self._job.members(waiter.process, unfinished[0].group)
+        nodes = []
+        for entry in unfinished:
+            key = "recorded", entry.group, members, entry.sequence
+            nodes.append(self._once(key, partial(self._recorded, waiter, entry, members)))
+            if not self._needs[nodes[-1]].may_end_alone:
+                return nodes[-1]
+        return nodes[0]
+
+    def _recorded(self, waiter: Actor, entry: Collective, members: tuple[int, ...] | None) -> Node:
+        ledger, group = self._ledger, entry.group
+        known = members or tuple(rank for rank in self._job.ranks if ledger.last(rank, group))
+        sides = {rank: call for rank in known if (call := ledger.call(rank, group, entry.sequence))}
+        roots = {
+            rank: call.peer
+            for rank in sides
+            for call in self._calls_of(rank)
+            if call.kind is CallKind.COLLECTIVE and call.group == group and call.peer is not None
+            if ledger.last(rank, group) == entry.sequence
+        }
+        if mismatch := compare(sides, roots):
+            self._needs[mismatch] = Need()
+            return mismatch
+
+        def has_joined(rank: int) -> bool:
+            if ledger.knows(rank):
+                return ledger.last(rank, group) >= entry.sequence
+            return any(call.group in (None, group) for call in self._calls_of(rank))
+
+        collective = Call(CallKind.COLLECTIVE, entry.operation, group)
+        return self._meeting(waiter, collective, known, has_joined, entry.sequence)
+
+    def _from_stacks(self, waiter: Actor, call: Call, members: tuple[int, ...]) -> Node:
+        """Without a recorder, those who are in a call on the group now are taken to be in one."""
+        group = call.group or DEFAULT_GROUP
+        inside: dict[int, tuple[str, bool] | None] = {}
+        for rank in members:
+            for actor, other in self._calls.get(rank, ()):
+                joins = other.kind in (CallKind.COLLECTIVE, CallKind.PENDING)
+                if joins and (other.group or DEFAULT_GROUP) == group and not inside.get(rank):
+                    inside[rank] = _operation_on_stack(actor, other)
+        camps: dict[tuple[str, bool], list[int]] = defaultdict(list)
+        for rank, operation in inside.items():
+            if operation:
+                camps[operation].append(rank)
+        # With a rank still to come, or data flowing, some may be in calls that were issued early.
+        settled = len(inside) == len(members) and not any(
+            is_transferring(self._job, r) for r in members
+        )
+        if settled and len(camps) > 1:
+            sides = tuple(Side(tuple(ranks), name) for (name, _), ranks in camps.items())
+            mismatch = Mismatch(Difference.OPERATION, call.group, None, sides)
+            self._needs[mismatch] = Need(observed=False)
+            return mismatch
+        name, _ = _operation_on_stack(waiter, call) or (call.operation, False)
+        collective = Call(CallKind.COLLECTIVE, name, call.group)
+        return self._meeting(waiter, collective, members, inside.__contains__)
+
+
+def _operation_on_stack(actor: Actor, call: Call) -> tuple[str, bool] | None:
+    """The collective's name, and whether a training step issued it by itself."""
+    if call.kind is CallKind.COLLECTIVE:
+        return call.operation, False
+    return ("all_reduce", True) if torch.in_data_parallel_step(actor.thread) else None

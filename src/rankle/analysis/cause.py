@@ -1,0 +1,139 @@
+"""A root of the wait-for graph, and the parts that every finding about one shares."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from rankle.analysis import phrases
+from rankle.analysis.graph import Drainage, WaitGraph
+from rankle.analysis.job import Job
+from rankle.analysis.nodes import Actor, Mismatch, Node
+from rankle.model.report import Certainty, Finding, Place, Verdict
+from rankle.model.threads import Frame, WaitKind
+from rankle.model.wording import ranks_do
+
+_MOST_STEPS = 10
+_MOST_PLACES = 8
+_NATIVE_PLACES = (WaitKind.MUTEX, WaitKind.NATIVE, WaitKind.SPIN, WaitKind.GIL)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a rule says about a root."""
+
+    code: str
+    verdict: Verdict
+    headline: str
+    help: str
+    culprits: Iterable[int | None] = ()
+    facts: Sequence[str] = ()
+    first_places: Sequence[tuple[Actor, Frame]] = ()
+    at_most: Certainty = Certainty.PROVEN
+
+
+@dataclass
+class Cause:
+    job: Job
+    graph: WaitGraph[Node]
+    drainage: Drainage[Node]
+    root: list[Node]
+    is_cycle: bool = False
+    upstream: list[Node] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.upstream = self.drainage.upstream(self.root)
+
+    @cached_property
+    def actors(self) -> list[Actor]:
+        return sorted((node for node in self.root if isinstance(node, Actor)), key=_in_order)
+
+    @cached_property
+    def victims(self) -> list[Actor]:
+        return [node for node in self.upstream if isinstance(node, Actor)]
+
+    @cached_property
+    def ranks(self) -> set[int]:
+        return {actor.rank for actor in self.actors if actor.rank is not None}
+
+    @cached_property
+    def waiting_ranks(self) -> set[int]:
+        """Those outside the root."""
+        return {actor.rank for actor in self.victims if actor.rank is not None} - self.ranks
+
+    @property
+    def stuck(self) -> bool:
+        return self.root[0] in self.graph.stuck
+
+    def doing(self, actor: Actor) -> str:
+        return phrases.doing(actor, self.graph)
+
+    def finding(self, explanation: Explanation) -> Finding:
+        culprits = {rank for rank in explanation.culprits if rank is not None}
+        everyone = sorted([*self.actors, *self.victims], key=lambda a: a.rank not in culprits)
+        needs = (self.graph.needs.get(node) for node in (*self.root, *self.upstream))
+        inferred = any(need and not need.observed for need in needs)
+        limits = [explanation.at_most, Certainty.LIKELY if inferred else Certainty.PROVEN]
+        return Finding(
+            code=explanation.code,
+            headline=explanation.headline,
+            certainty=max(limits, key=list(Certainty).index),
+            culprit_ranks=tuple(sorted(culprits)),
+            waiting_ranks=tuple(sorted((self.ranks | self.waiting_ranks) - culprits)),
+            places=_places(explanation.first_places, everyone, culprits),
+            evidence=(*explanation.facts, *self._chain(everyone)),
+            help=explanation.help,
+        )
+
+    def _chain(self, actors: Sequence[Actor]) -> list[str]:
+        """One line for each distinct wait, from the root outwards."""
+        steps: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for actor in actors:
+            text = self.doing(actor) + phrases.at(actor) + self._basis(actor)
+            if actor.leads_rank and actor.rank is not None:
+                steps["", text].append(actor.rank)
+            else:
+                steps[phrases.name(actor), text] = []
+        lines = [
+            f"{who} {text}" if who else ranks_do(ranks, text)
+            for (who, text), ranks in steps.items()
+        ]
+        if len(lines) > _MOST_STEPS:
+            lines[_MOST_STEPS - 1 :] = [f"and {len(lines) - _MOST_STEPS + 1} more waits"]
+        return lines
+
+    def _basis(self, actor: Actor) -> str:
+        need = self.graph.needs.get(actor)
+        if need is None or not (need.on or actor in self.graph.stuck):
+            return ""
+        through = (self.graph.needs.get(node) for node in need.on if isinstance(node, Mismatch))
+        observed = need.observed and all(each is None or each.observed for each in through)
+        return "" if observed else " (inferred)"
+
+
+def _in_order(actor: Actor) -> tuple[int, int, int]:
+    return -1 if actor.rank is None else actor.rank, actor.process.pid, actor.thread.tid
+
+
+def _places(
+    first: Sequence[tuple[Actor, Frame]], actors: Sequence[Actor], culprits: set[int]
+) -> tuple[Place, ...]:
+    """The user's own code first, and in that the culprits'."""
+    spots = list(first)
+    for actor in actors:
+        native = phrases.native_frame(actor)
+        shows_native = not actor.call and (actor.wait_kind in _NATIVE_PLACES or not actor.frame)
+        frames = actor.frame, native if shows_native else None
+        spots += [(actor, frame) for frame in frames if frame]
+    spots.sort(key=lambda spot: (spot[0].rank not in culprits, not phrases.is_users(spot[1])))
+    merged: dict[tuple[Place, bool], list[int]] = defaultdict(list)
+    for actor, frame in spots:
+        ranks = merged[replace(phrases.place(actor, frame), rank=None), actor.rank in culprits]
+        ranks += [] if actor.rank is None else [actor.rank]
+    places = [
+        replace(place, rank=min(ranks, default=None), ranks=tuple(sorted(set(ranks))))
+        for (place, _), ranks in merged.items()
+    ]
+    return tuple(places[:_MOST_PLACES])

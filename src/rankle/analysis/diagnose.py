@@ -1,0 +1,192 @@
+"""Builds the wait-for graph, follows it from each rank's main thread, and judges where it ends."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+
+from rankle.analysis import phrases, progress
+from rankle.analysis.call_needs import CallNeeds, blocked_call
+from rankle.analysis.cause import Cause, Explanation
+from rankle.analysis.cycles import explain_cycle
+from rankle.analysis.exceptions import with_exception
+from rankle.analysis.graph import Drainage, Need, WaitGraph
+from rankle.analysis.job import Job
+from rankle.analysis.local_needs import local_need
+from rankle.analysis.mismatches import explain_mismatch
+from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting, Mismatch, Node
+from rankle.analysis.settings import disagreements
+from rankle.analysis.sinks import explain_absence, explain_sink, explain_unfinished
+from rankle.analysis.stacks import merged_stacks
+from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
+from rankle.model.snapshot import Gap, Role, Snapshot, State
+from rankle.model.threads import WaitKind
+from rankle.model.wording import name_ranks
+
+_GRAVITY = (Verdict.FAILURE, Verdict.DEADLOCK, Verdict.STALL, Verdict.INCONCLUSIVE)
+_LOCKS = (WaitKind.LOCK, WaitKind.MUTEX, WaitKind.GIL, WaitKind.FILE_LOCK)
+
+
+@dataclass(frozen=True)
+class _Judged:
+    verdict: Verdict
+    finding: Finding
+
+
+def diagnose(snapshot: Snapshot) -> Report:
+    """Says what a snapshot means. The same snapshot always gives the same report."""
+    job = Job(snapshot)
+    graph = _build_graph(job)
+    causes = list(_causes(job, graph, graph.drains(job.leads)))
+    signs = list(filter(None, map(_sign_of_health, causes)))
+    open_causes = [cause for cause in causes if not _sign_of_health(cause)]
+    if signs:
+        # Beside a rank that gets on, one that rests and holds nobody up is no fault.
+        open_causes = [cause for cause in open_causes if not _holds_nobody_up(cause)]
+    judged = list(map(_judge, open_causes))
+    aside = list(map(_judge, _background_deadlocks(job, graph, causes)))
+    notes = list(disagreements(job))
+    if signs and not judged:
+        notes += [f"in the background, {each.finding.headline}" for each in aside]
+    else:
+        judged += aside
+    judged.sort(key=_weight)
+    if judged:
+        verdict, summary = judged[0].verdict, judged[0].finding.headline
+    elif signs:
+        verdict, summary = Verdict.HEALTHY, signs[0]
+    else:
+        verdict, summary = Verdict.INCONCLUSIVE, "no rank of the job could be looked at"
+    findings = tuple(
+        each.finding
+        for each in judged
+        # Once there is a cause, a rank that merely runs or sleeps is not worth a finding.
+        if each is judged[0]
+        or each.finding.certainty is not Certainty.POSSIBLE
+        or each.verdict is verdict
+    )
+    return Report(
+        schema=SCHEMA_VERSION,
+        verdict=verdict,
+        summary=summary,
+        findings=findings,
+        gaps=(*snapshot.gaps, *_missing_ranks(job, findings)),
+        notes=tuple(notes),
+        stacks=merged_stacks(job, graph),
+    )
+
+
+def _build_graph(job: Job) -> WaitGraph[Node]:
+    needs: dict[Node, Need[Node]] = {}
+    for actor in job.actors:
+        if not actor.halted and (need := local_need(job, actor)):
+            needs[actor] = need
+    CallNeeds(job, needs).add()
+    for need in list(needs.values()):
+        gone = (n for n in need.on if isinstance(n, Absentee) and n.fate is not Fate.UNSEEN)
+        needs.update(dict.fromkeys(gone, Need()))
+    return WaitGraph(needs)
+
+
+def _causes(job: Job, graph: WaitGraph[Node], drainage: Drainage[Node]) -> Iterator[Cause]:
+    """Ranks that are roots for the same reason, at the same place, make one cause."""
+    alike: dict[Hashable, list[Node]] = defaultdict(list)
+    for root in drainage.roots():
+        node = root[0]
+        if len(root) > 1 or node in drainage.edges[node]:
+            yield Cause(job, graph, drainage, root, is_cycle=True)
+        elif isinstance(node, Actor):
+            awaited = bool(drainage.waiters.get(node))
+            state = node.wait_kind, node.process.state, node in graph.stuck, awaited
+            sign = bool(
+                progress.communicates(job, node.rank) or progress.keeps_pace(job, node.rank)
+            )
+            what = node.thread.wait.what if node.thread.wait and node.leads_rank else ""
+            alike[node.leads_rank, node.frame, state, sign, what, node.thread.raised].append(node)
+        elif isinstance(node, Absentee):
+            alike[node.fate, node.process and node.process.exit_status].append(node)
+        else:
+            yield Cause(job, graph, drainage, root)
+    for nodes in alike.values():
+        yield Cause(job, graph, drainage, nodes)
+
+
+def _background_deadlocks(job: Job, graph: WaitGraph[Node], known: list[Cause]) -> list[Cause]:
+    """Threads can deadlock while the main thread polls or sleeps, and so does not lead to them."""
+    explained = {node for cause in known for node in cause.root}
+    starts = [a for a in job.actors if a in graph.stuck and a.wait_kind in _LOCKS]
+    return [
+        cause
+        for cause in _causes(job, graph, graph.drains(starts))
+        if explained.isdisjoint(cause.root)
+        and any(a.wait_kind in _LOCKS for a in cause.actors)
+        and (
+            cause.is_cycle or any(a.thread.wait and a.thread.wait.owner_gone for a in cause.actors)
+        )
+    ]
+
+
+def _sign_of_health(cause: Cause) -> str | None:
+    job, node = cause.job, cause.root[0]
+    if cause.stuck or isinstance(node, Absentee) or any(actor.halted for actor in cause.actors):
+        return None
+    ranks = node.present if isinstance(node, Meeting) else sorted(cause.ranks)
+    for rank in ranks:
+        if sign := progress.communicates(job, rank) or progress.keeps_pace(job, rank):
+            return sign
+    awaited = any(blocked_call(actor) or actor.rank not in cause.ranks for actor in cause.victims)
+    return None if awaited else next(filter(None, map(progress.works, cause.actors)), None)
+
+
+def _holds_nobody_up(cause: Cause) -> bool:
+    halted = any(actor.halted for actor in cause.actors)
+    return bool(cause.actors) and not (cause.stuck or halted or cause.waiting_ranks)
+
+
+def _judge(cause: Cause) -> _Judged:
+    explanation = with_exception(cause, _explain(cause))
+    return _Judged(explanation.verdict, cause.finding(explanation))
+
+
+def _explain(cause: Cause) -> Explanation:
+    node = cause.root[0]
+    if cause.is_cycle and cause.actors:
+        explanation = explain_cycle(cause)
+        if cause.stuck:
+            return explanation
+        way_out = "a time-out, another thread or something outside the job may yet end these waits"
+        facts = [*explanation.facts, way_out]
+        return replace(explanation, verdict=Verdict.STALL, facts=facts, at_most=Certainty.LIKELY)
+    if isinstance(node, Mismatch):
+        return explain_mismatch(cause, node)
+    if isinstance(node, Absentee):
+        return explain_absence(cause)
+    if isinstance(node, Meeting):
+        return explain_unfinished(node.operation)
+    if call := blocked_call(cause.actors[0]):
+        return explain_unfinished(call.operation)
+    return explain_sink(cause)
+
+
+def _weight(judged: _Judged) -> tuple[int, int, int, tuple[int, ...]]:
+    finding = judged.finding
+    certainty = list(Certainty).index(finding.certainty)
+    gravity = _GRAVITY.index(judged.verdict)
+    return gravity, -len(finding.waiting_ranks), certainty, finding.culprit_ranks
+
+
+def _missing_ranks(job: Job, findings: tuple[Finding, ...]) -> Iterator[Gap]:
+    blamed = {rank for finding in findings for rank in finding.culprit_ranks}
+    if missing := [r for r in job.world if r not in job.ranks and r not in blamed]:
+        if set(missing) <= set(job.snapshot.launched):
+            yield Gap(name_ranks(missing), "already exited", "look in the job's log")
+        else:
+            advice = "run `rankle attach` on the job's other hosts too"
+            yield Gap(name_ranks(missing), "not found on this host", advice)
+    for process in job.snapshot.processes:
+        if (
+            process.role is Role.RANK
+            and process.state is State.EXITED
+            and process.rank not in blamed
+        ):
+            name = phrases.process_name(process)
+            yield Gap(name, f"it {phrases.ending(process.exit_status)}", "look in the job's log")

@@ -1,0 +1,205 @@
+"""How nodes are named and described in findings."""
+
+import os
+import shlex
+import signal
+
+from rankle.analysis.call_needs import blocked_call
+from rankle.analysis.graph import WaitGraph
+from rankle.analysis.nodes import Absentee, Actor, Anyone, Meeting, Mismatch, Node
+from rankle.knowledge import catalog, cpython, glibc, torch
+from rankle.knowledge.framework import any_at
+from rankle.model.report import Place
+from rankle.model.snapshot import DEFAULT_GROUP, Process, Role, State
+from rankle.model.threads import CallKind, Frame, Gil, Motion, Raised, Wait, WaitKind
+from rankle.model.wording import duration, listed, name_ranks
+
+_BUSY = 0.2
+KEEPING_THE_GIL = ", without releasing the GIL"
+
+
+def process_name(process: Process) -> str:
+    if process.role is Role.RANK and process.rank is not None:
+        return f"rank {process.rank}"
+    frames = process.threads[0].python if process.threads else ()
+    if any_at(frames, torch.LOADER_WORKER):
+        name = f"data-loader worker {process.pid}"
+    elif process.role is Role.CHILD:
+        name = f"child process {process.pid}" + ("" if frames else f" (`{_program(process)}`)")
+    else:
+        name = (
+            f"process {process.pid} (`{_program(process)}`)" if process.command else "the process"
+        )
+    return name if process.rank is None else f"{name} of rank {process.rank}"
+
+
+def _program(process: Process) -> str:
+    try:
+        return os.path.basename(shlex.split(process.command)[0])
+    except (ValueError, IndexError):
+        return process.command.partition(" ")[0]
+
+
+def thread_name(actor: Actor) -> str:
+    if actor.is_main:
+        return "the main thread"
+    thread = actor.thread
+    return f"thread `{thread.name}` ({thread.tid})" if thread.name else f"thread {thread.tid}"
+
+
+def name(node: Node, *, beside: Actor | None = None) -> str:
+    """`beside` is a thread just named, whose process need not be named again."""
+    if isinstance(node, Actor):
+        if beside and beside.process is node.process:
+            return "itself" if beside is node else thread_name(node)
+        owner = process_name(node.process)
+        return owner if node.is_main else f"{thread_name(node)} of {owner}"
+    if isinstance(node, Absentee):
+        return process_name(node.process) if node.process else f"rank {node.rank}"
+    if isinstance(node, Anyone):
+        return ("any of " if len(node.ranks) > 1 else "") + name_ranks(node.ranks)
+    return "the others"
+
+
+def position(frame: Frame) -> str:
+    if frame.file is None:
+        library = glibc.library_name(frame)
+        return f"`{glibc.short_name(frame.function)}`" + (f" ({library})" if library else "")
+    line = f":{frame.line}" if frame.line else ""
+    return f"{os.path.basename(frame.file)}{line} in `{glibc.short_name(frame.function)}`"
+
+
+def native_frame(actor: Actor) -> Frame | None:
+    """The innermost native function that belongs to neither the C runtime nor Python."""
+    for frame in glibc.above_runtime(actor.thread.native):
+        if not cpython.is_interpreter(frame):
+            return frame
+        if actor.thread.python and actor.wait_kind is not WaitKind.GIL:
+            break
+    return None
+
+
+def at(actor: Actor) -> str:
+    frame = actor.frame or native_frame(actor)
+    return f", at {position(frame)}" if frame else ""
+
+
+def place(actor: Actor, frame: Frame) -> Place:
+    return Place(
+        rank=actor.rank,
+        file=frame.file or frame.library,
+        line=frame.line,
+        function=glibc.short_name(frame.function),
+        thread=None if actor.leads_rank else name(actor).removesuffix(f" of rank {actor.rank}"),
+        source=frame.source,
+    )
+
+
+def group_name(group: str | None) -> str:
+    return "the default group" if group in (None, DEFAULT_GROUP) else f"group {group}"
+
+
+def call_number(group: str | None, sequence: int | None) -> str:
+    return group_name(group) if sequence is None else f"call {sequence} of {group_name(group)}"
+
+
+def exception(raised: Raised) -> str:
+    return f"`{raised.type}: {raised.message}`" if raised.message else f"`{raised.type}`"
+
+
+def ending(status: int | None) -> str:
+    if status is None or status >= 0:
+        return "has exited" + ("" if status is None else f" with status {status}")
+    try:
+        return f"was killed by {signal.Signals(-status).name}"
+    except ValueError:
+        return f"was killed by signal {-status}"
+
+
+def doing(actor: Actor, graph: WaitGraph[Node]) -> str:
+    """What a thread is doing, as a phrase that follows its name."""
+    if actor.halted:
+        traced = actor.process.state is State.TRACED
+        return "is held by a debugger" if traced else "is stopped by a signal"
+    need = graph.needs.get(actor)
+    targets = list(need.on) if need else []
+    if blocked_call(actor):
+        return _in_call(actor, targets)
+    keeps_gil = actor.thread.gil is Gil.HOLDS and actor.thread.motion in (
+        Motion.STILL,
+        Motion.REPEATING,
+    )
+    if actor.thread.wait is None:
+        native = native_frame(actor) if actor.thread.motion is Motion.REPEATING else None
+        inside = f" in `{glibc.short_name(native.function)}`" if native and actor.frame else ""
+        if actor.thread.motion is Motion.UNKNOWN:
+            return "is not waiting for anything that is known"
+        if actor.thread.motion is not Motion.MOVING and actor.thread.cpu < _BUSY and not inside:
+            return "is still running, slowly"
+        return f"is still running{inside}"
+    others = listed([name(target, beside=actor) for target in targets], 3).replace(" and ", " or ")
+    phrase = _in_wait(actor, actor.thread.wait, others)
+    return phrase + KEEPING_THE_GIL if keeps_gil else phrase
+
+
+def _in_call(actor: Actor, targets: list[Node]) -> str:
+    call = actor.call
+    assert call
+    target = targets[0] if targets else None
+    if isinstance(target, Mismatch):
+        side = next((each for each in target.sides if actor.rank in each.ranks), None)
+        operation = f"`{side.operation if side else call.operation}`"
+        passes = f" with {side.detail}" if side and side.detail else ""
+        return f"waits in {operation}{passes} ({call_number(target.group, target.sequence)})"
+    if isinstance(target, Meeting):
+        which = ""
+        if target.kind is CallKind.COLLECTIVE:
+            which = f" ({call_number(target.group, target.sequence)})"
+        elif target.kind is CallKind.NEW_GROUP and call.members:
+            which = f" (of {name_ranks(call.members)})"
+        whom = f" for {name_ranks(target.absent)}" if target.absent else ""
+        return f"waits in `{target.operation}`{which}{whom}"
+    if call.kind is CallKind.STORE:
+        return "waits for a key in the rendezvous store"
+    if call.kind is CallKind.PENDING:
+        return "waits for work that it started earlier"
+    peer = "a peer that could not be read" if not call.any_source else "any rank"
+    peer = peer if call.peer is None else f"rank {call.peer}"
+    tag = f" with tag {call.tag}" if call.tag else ""
+    return (
+        f"waits in `{call.operation}` {'to' if call.kind is CallKind.SEND else 'from'} {peer}{tag}"
+    )
+
+
+def _in_wait(actor: Actor, wait: Wait, others: str) -> str:
+    kind, what = wait.kind, wait.what
+    if kind is WaitKind.SLEEP:
+        if actor.thread.motion not in (Motion.STILL, Motion.UNKNOWN):
+            return "is still running, in a loop that mostly sleeps"
+        return "is asleep" + (f" for another {duration(wait.timeout)}" if wait.timeout else "")
+    if kind in (WaitKind.GIL, WaitKind.MUTEX, WaitKind.LOCK, WaitKind.FILE_LOCK):
+        what = f"the lock on {what}" if kind is WaitKind.FILE_LOCK else what
+        holder = "a thread that is gone" if wait.owner_gone else others or wait.outside
+        return f"waits for {what}" + (f", held by {holder}" if holder else "")
+    if kind in (WaitKind.JOIN, WaitKind.CHILD):
+        return f"waits {what + ' ' if what else ''}for {others or 'a child'} to finish"
+    if kind in (WaitKind.NATIVE, WaitKind.SPIN):
+        return f"{'spins' if kind is WaitKind.SPIN else 'waits'} in `{what or 'native code'}`"
+    other_end = others or wait.outside or "nobody else"
+    if kind is WaitKind.PIPE_WRITE:
+        return f"waits to write to a full pipe ({what}) that {other_end} can read"
+    if kind is WaitKind.PIPE_READ:
+        return f"waits to read a pipe ({what}) that {other_end} can write"
+    if kind is WaitKind.FILE:
+        return f"is blocked on the file {what}"
+    if kind is WaitKind.TERMINAL:
+        return f"waits for the terminal ({what})"
+    if kind is WaitKind.KERNEL:
+        return "is in uninterruptible sleep" + (f" in the kernel's `{what}`" if what else "")
+    if kind is WaitKind.WORKERS:
+        return f"waits for {what}"
+    return f"waits on {what}" + (f", which {others} can end" if others else "")
+
+
+def is_users(frame: Frame) -> bool:
+    return frame.library is None and bool(catalog.user_frames([frame]))

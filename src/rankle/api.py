@@ -1,0 +1,49 @@
+"""The functions that `rankle` exports, and that its commands stand on."""
+
+import os
+
+from rankle import storage
+from rankle.analysis.diagnose import diagnose
+from rankle.collect.observe import observe
+from rankle.model.errors import RankleError
+from rankle.model.report import Certainty, Report, Verdict
+from rankle.model.snapshot import Snapshot
+
+__all__ = ["capture", "diagnose", "load", "save"]
+
+_FIRST_LOOK = 0.4
+_SECOND_LOOK = 2.0
+
+
+def capture(*pids: int) -> Snapshot:
+    """Looks at the running job that the processes belong to, and leaves it as it was.
+
+    Give its launcher or any of its ranks. Raises `RankleError`.
+    """
+    if not pids:
+        raise RankleError("give the pid of the job's launcher, or of one of its ranks")
+    snapshot = observe(pids, _FIRST_LOOK)
+    if _is_settled(snapshot, diagnose(snapshot)):
+        return snapshot
+    try:
+        return observe(pids, _SECOND_LOOK)
+    except RankleError:
+        return snapshot  # The job has ended meanwhile.
+
+
+def _is_settled(snapshot: Snapshot, report: Report) -> bool:
+    """Whether watching for longer could not change the verdict."""
+    if report.verdict is Verdict.HEALTHY:
+        return any(process.history and process.history.advanced for process in snapshot.processes)
+    proven = bool(report.findings) and report.findings[0].certainty is Certainty.PROVEN
+    return proven and report.verdict is not Verdict.STALL
+
+
+def save(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:
+    """Writes a snapshot atomically, readable by its owner alone. Raises `RankleError`."""
+    storage.write_file(path, storage.encode_snapshot(snapshot))
+
+
+def load(path: str | os.PathLike[str]) -> Snapshot:
+    """Reads a saved snapshot. Raises `RankleError`."""
+    return storage.read_snapshot(path)

@@ -1,0 +1,100 @@
+"""The `rankle` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from rankle.model.errors import RankleError
+
+app = typer.Typer(
+    help="Says why a distributed training job hung or crashed: which rank, thread and line.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+JsonOption = Annotated[
+    str | None,
+    typer.Option("--json", metavar="FILE", help="Write the report as JSON; - is standard output."),
+]
+SaveOption = Annotated[
+    str | None,
+    typer.Option("--save", metavar="FILE", help="Save the snapshot, for `rankle explain`."),
+]
+StacksOption = Annotated[
+    bool, typer.Option("--stacks", help="Also show every finding and the stack of every thread.")
+]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rankle {version('rankle')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def attach(
+    pids: Annotated[
+        list[int], typer.Argument(metavar="PID...", help="The job's launcher, or any of its ranks.")
+    ],
+    json: JsonOption = None,
+    save: SaveOption = None,
+    stacks: StacksOption = False,
+) -> None:
+    """Diagnose a running job. It is only read, and is left as it was.
+
+    Example: rankle attach "$(pgrep -of torchrun)" --save hang.rankle
+    """
+    from rankle import api
+    from rankle.cli.output import Outputs, progress
+
+    outputs = Outputs(json, save, stacks)
+    # Ctrl-Z at the wrong moment would keep a thread of the job paused along with us.
+    signal.signal(signal.SIGTSTP, signal.SIG_IGN)
+    with progress("looking at the job..."):
+        snapshot = api.capture(*pids)
+    raise typer.Exit(outputs.deliver(snapshot, api.diagnose(snapshot)))
+
+
+@app.command()
+def explain(
+    path: Annotated[str, typer.Argument(metavar="SNAPSHOT", help="A file that --save wrote.")],
+    json: JsonOption = None,
+    save: SaveOption = None,
+    stacks: StacksOption = False,
+) -> None:
+    """Diagnose from a saved snapshot.
+
+    Example: rankle explain hang.rankle --stacks
+    """
+    from rankle import api
+    from rankle.cli.output import Outputs
+
+    outputs = Outputs(json, save, stacks)
+    snapshot = api.load(path)
+    raise typer.Exit(outputs.deliver(snapshot, api.diagnose(snapshot)))
+
+
+def main() -> None:
+    try:
+        app(prog_name="rankle")
+    except RankleError as error:
+        from rankle.cli.output import BAD_INPUT, complain
+
+        complain(error)
+        sys.exit(BAD_INPUT)

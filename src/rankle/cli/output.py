@@ -1,0 +1,90 @@
+"""Delivers a result to the terminal and to the files that were asked for."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TextIO
+
+from rankle import storage
+from rankle.model.errors import RankleError
+from rankle.model.report import Report, Verdict
+from rankle.model.snapshot import Snapshot
+from rankle.render.json import to_json
+from rankle.render.terminal import printable, write_report
+
+BAD_INPUT = 2
+_EXIT_STATUS = {Verdict.HEALTHY: 0, Verdict.INCONCLUSIVE: 3}
+
+
+def exit_status(report: Report) -> int:
+    return _EXIT_STATUS.get(report.verdict, 1)
+
+
+def complain(problem: object) -> None:
+    with _reader_may_leave(sys.stderr):
+        print(f"rankle: {printable(str(problem))}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _reader_may_leave(stream: TextIO) -> Iterator[None]:
+    """As `head` does. What is left to write then goes nowhere, in silence."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+@dataclass(frozen=True)
+class Outputs:
+    json: str | None
+    save: str | None
+    stacks: bool
+
+    def __post_init__(self) -> None:
+        if self.json and self.json == self.save:
+            raise RankleError("--json and --save cannot go to the same place")
+
+    @property
+    def takes_stdout(self) -> bool:
+        return "-" in (self.json, self.save)
+
+    def deliver(self, snapshot: Snapshot, report: Report) -> int:
+        """The exit status. One file that cannot be written costs none of the other outputs."""
+        complete = self.write_files(snapshot, report)
+        if not self.takes_stdout:
+            with _reader_may_leave(sys.stdout):
+                write_report(report, sys.stdout, stacks=self.stacks)
+        return exit_status(report) if complete else BAD_INPUT
+
+    def write_files(self, snapshot: Snapshot, report: Report) -> bool:
+        complete = True
+        for path, encode in (
+            (self.save, partial(storage.encode_snapshot, snapshot)),
+            (self.json, partial(to_json, report)),
+        ):
+            try:
+                if path == "-":
+                    with _reader_may_leave(sys.stdout):
+                        sys.stdout.buffer.write(encode())
+                        sys.stdout.buffer.flush()
+                elif path is not None:
+                    storage.write_file(path, encode())
+            except RankleError as error:
+                complain(error)
+                complete = False
+        return complete
+
+
+@contextlib.contextmanager
+def progress(message: str) -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    print(message, end="", file=sys.stderr, flush=True)
+    try:
+        yield
+    finally:
+        print("\r" + " " * len(message) + "\r", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""Live processes to a `Snapshot`. The only code that touches /proc or ptrace."""

@@ -1,0 +1,212 @@
+"""An interpreter's threads, frames and GIL."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from rankle.collect.binaries import AddressSpace
+from rankle.collect.cpython.code import Code
+from rankle.collect.cpython.layout import LAYOUTS, Layout
+from rankle.collect.cpython.objects import Heap, Object
+from rankle.collect.memory import Memory, Unreadable
+from rankle.collect.procfs import Mapping
+from rankle.model.threads import Frame
+
+_DEEPEST = 1000
+_MOST_THREADS = 10_000
+_FIRST_OWNER_WITHOUT_CODE = 3  # Frames that the interpreter pushes for its own use.
+GIL_SIZE = 216
+
+
+class UnknownLayout(Exception):
+    """There is an interpreter, but not one whose structures are known."""
+
+
+class LiveFrame:
+    def __init__(self, frame: Object, code: Code, instruction: int) -> None:
+        self._frame = frame
+        self._heap = frame.heap
+        self.address = frame.address
+        self.code = code
+        self.instruction = instruction
+
+    @cached_property
+    def described(self) -> Frame:
+        return Frame(self.code.name, self.code.file, self.code.line_at(self.instruction))
+
+    @property
+    def globals(self) -> Object:
+        return self._frame.field(self._heap.layout.frame_globals)
+
+    def slots(self, first: int, count: int) -> tuple[int, ...]:
+        try:
+            start = self.address + self._heap.layout.frame_slots + 8 * first
+            return self._heap.memory.words(start, count)
+        except Unreadable:
+            return ()
+
+    @cached_property
+    def variables(self) -> dict[str, Object]:
+        values = map(self._heap.at, self.slots(0, len(self.code.variables)))
+        return {
+            name: value.field(16) if value.type_name() == "cell" else value
+            for name, value in zip(self.code.variables, values, strict=False)
+            if value.address
+        }
+
+    def local(self, name: str) -> Object:
+        return self.variables.get(name, self._heap.null)
+
+    @cached_property
+    def visible(self) -> dict[str, Object]:
+        """Its variables, and the globals that its code mentions."""
+        mentioned = self.code.names
+        used = {name: value for name, value in self.globals.by_name().items() if name in mentioned}
+        return used | self.variables
+
+    def operands(self) -> list[Object]:
+        """The whole value stack. Its depth is not kept in memory, so the upper slots are stale."""
+        return self._stack(self.code.stack_size)
+
+    def block_values(self) -> list[Object]:
+        """The values that open `with`, `try` and `for` blocks keep, such as each `__exit__`."""
+        layout = self._heap.layout
+        if layout.minor >= 11:
+            return self._stack(self.code.protected_depth(self.instruction))
+        blocks = self._frame.word(layout.frame_block_count) & 0xFF
+        level = layout.frame_block_count + 8 + 12 * (blocks - 1) + 8
+        return self._stack(self._frame.word(level) & 0xFFFF) if blocks else []
+
+    def _stack(self, depth: int) -> list[Object]:
+        return list(map(self._heap.at, self.slots(len(self.code.variables), depth)))
+
+
+@dataclass(frozen=True)
+class ThreadState:
+    address: int
+    ident: int
+    """Its pthread_t, which is `threading.get_ident()`."""
+    frames: list[LiveFrame]
+    """Innermost first."""
+
+
+@dataclass(frozen=True)
+class GilState:
+    holder: int | None
+    """The address of the holder's thread state."""
+    switches: int
+
+
+class Interpreter:
+    def __init__(self, memory: Memory, runtime: int, layout: Layout, version: str) -> None:
+        self.heap = Heap(memory, layout)
+        self.version = version
+        self._codes: dict[tuple[int, int], Code] = {}
+
+        def offset(value: int) -> int:
+            return memory.word(runtime + value) if layout.minor >= 13 else value
+
+        # From 3.13 on the table names the list of interpreters; the main one is the next field.
+        self._main = runtime + offset(layout.interpreter) + (8 if layout.minor >= 13 else 0)
+        self._first_thread = offset(layout.first_thread)
+        self._modules = offset(layout.modules)
+        base = runtime if layout.minor < 12 else memory.word(self._main)
+        self.gil_address = base + offset(layout.gil)
+
+    def _state(self) -> Object:
+        return self.heap.at(self._main).field(0)
+
+    def modules(self) -> dict[str, Object]:
+        return self._state().field(self._modules).by_name()
+
+    def gil(self) -> GilState:
+        gil = self.heap.at(self.gil_address)
+        return GilState(gil.word(8) if gil.word(16) & 0xFFFFFFFF == 1 else None, gil.word(24))
+
+    def threads(self) -> list[ThreadState]:
+        found: dict[int, ThreadState] = {}
+        interpreter = self._state()
+        state = interpreter.field(self._first_thread)
+        while state.address not in found and len(found) < _MOST_THREADS:
+            if not state.address or state.word(16) != interpreter.address:
+                break
+            ident = state.word(self.heap.layout.thread_ident)
+            found[state.address] = ThreadState(state.address, ident, list(self._frames(state)))
+            state = state.field(8)
+        return list(found.values())
+
+    def _frames(self, state: Object) -> Iterator[LiveFrame]:
+        layout = self.heap.layout
+        frame = state.field(layout.thread_frame)
+        if layout.minor in (11, 12):
+            frame = frame.field(8 if layout.minor == 11 else 0)
+        for _ in range(_DEEPEST):
+            if not frame.address:
+                return
+            owner = frame.word(layout.frame_owner) & 0xFF if layout.frame_owner else 0
+            code = frame.field(layout.frame_code)
+            if owner < _FIRST_OWNER_WITHOUT_CODE and code.type_name() == "code":
+                position = frame.word(layout.frame_instruction)
+                if layout.minor >= 11:
+                    instruction = position - code.address - layout.code_instructions
+                else:
+                    index = position & 0xFFFFFFFF
+                    instruction = 0 if index >> 31 else index * (2 if layout.minor == 10 else 1)
+                yield LiveFrame(frame, self.code(code), instruction)
+            frame = frame.field(layout.frame_back)
+
+    def code(self, code: Object) -> Code:
+        # An address can be reused; the line table tells the new object from the old.
+        key = code.address, code.word(self.heap.layout.code_lines)
+        if key not in self._codes:
+            self._codes[key] = Code(code)
+        return self._codes[key]
+
+    def handled_exception(self, thread: ThreadState) -> Object:
+        """The exception whose `except` or `finally` block the thread is in."""
+        layout = self.heap.layout
+        value, previous = (0, 8) if layout.minor >= 11 else (8, 24)
+        entry = self.heap.at(thread.address).field(layout.thread_exception)
+        for _ in range(_DEEPEST):
+            if not entry.address or entry.field(value).is_exception():
+                break
+            entry = entry.field(previous)
+        return entry.field(value)
+
+    def traceback(self, exception: Object) -> tuple[Frame, ...]:
+        """Innermost first."""
+        layout = self.heap.layout
+        frames: list[Frame] = []
+        entry = exception.field(layout.exception_traceback)
+        while entry.type_name() == "traceback" and len(frames) < _DEEPEST:
+            frame = entry.field(24) if layout.minor < 11 else entry.field(24).field(24)
+            code = self.code(frame.field(layout.frame_code))
+            frames.append(Frame(code.name, code.file, code.line_at(entry.word(32) & 0xFFFFFFFF)))
+            entry = entry.field(16)
+        return tuple(reversed(frames))
+
+
+def find_interpreter(space: AddressSpace, memory: Memory) -> Interpreter | None:
+    """None if the process is not Python. Raises `UnknownLayout`."""
+    executable = next((mapping for mapping in space.mappings if mapping.executable), None)
+    for mapping in filter(None, [*space.libraries(r"libpython3\.|python"), executable]):
+        if (runtime := space.symbol(mapping, "_PyRuntime")) is None:
+            continue
+        minor, version = _version(space, mapping, memory)
+        free_threaded = minor >= 13 and memory.word(runtime + 16)
+        if minor not in LAYOUTS or free_threaded or space.symbol(mapping, "_Py_ForgetReference"):
+            raise UnknownLayout(version + ("t" if free_threaded else ""))
+        return Interpreter(memory, runtime, LAYOUTS[minor], version)
+    return None
+
+
+def _version(space: AddressSpace, mapping: Mapping, memory: Memory) -> tuple[int, str]:
+    if address := space.symbol(mapping, "Py_Version"):
+        _, micro, minor, major = memory.read(address, 4)
+        return minor, f"{major}.{minor}.{micro}"
+    if match := re.search(r"python3\.(\d+)[^/]*$", mapping.path):
+        return int(match[1]), f"3.{match[1]}"
+    introduced = {"Py_NewRef": 10, "PyFrame_GetBack": 9, "PyConfig_Clear": 8}
+    minor = next((n for name, n in introduced.items() if space.symbol(mapping, name)), 7)
+    return minor, f"3.{minor}"

@@ -1,0 +1,224 @@
+"""Python objects in another process's memory.
+
+The process runs on while it is read, so any pointer may be stale. Every question about an object
+that cannot be read has an empty answer, which lets callers chain them.
+"""
+
+import functools
+import struct
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from rankle.collect.cpython.layout import Layout
+from rankle.collect.memory import Memory, Unreadable
+
+Answer = TypeVar("Answer")
+
+_TYPE, _SIZE = 8, 16
+_TYPE_NAME, _TYPE_BASIC_SIZE, _TYPE_FLAGS, _TYPE_DICT_OFFSET = 24, 32, 168, 288
+_INLINE_VALUES, _MANAGED_DICT = 1 << 2, 1 << 4
+_INT, _LIST, _TUPLE, _BYTES, _STR, _DICT, _EXCEPTION, _CLASS = (1 << bit for bit in range(24, 32))
+_MOST_ITEMS = 200_000
+_LONGEST_TEXT = 4096
+
+
+class Heap:
+    def __init__(self, memory: Memory, layout: Layout) -> None:
+        self.memory = memory
+        self.layout = layout
+        self.null = Object(self, 0)
+        self._types: dict[int, tuple[str, int]] = {}
+
+    def at(self, address: int) -> "Object":
+        # From 3.14 on, the low bits of a reference in a frame are flags.
+        return Object(self, address & ~3)
+
+    def type_facts(self, type_address: int) -> tuple[str, int]:
+        if (facts := self._types.get(type_address)) is None:
+            name = self.memory.c_string(self.memory.word(type_address + _TYPE_NAME), 200)
+            facts = self._types[type_address] = name, self.memory.word(type_address + _TYPE_FLAGS)
+        return facts
+
+
+def _or_else(
+    empty: Callable[[], Any],
+) -> Callable[[Callable[["Object"], Answer]], Callable[["Object"], Answer]]:
+    def decorate(question: Callable[["Object"], Answer]) -> Callable[["Object"], Answer]:
+        @functools.wraps(question)
+        def ask(self: "Object") -> Answer:
+            try:
+                if self.address:
+                    return question(self)
+            except Unreadable:
+                pass
+            nothing: Answer = empty()
+            return nothing
+
+        return ask
+
+    return decorate
+
+
+def _nothing() -> None:
+    return None
+
+
+class Object:
+    __slots__ = ("address", "heap")
+
+    def __init__(self, heap: Heap, address: int) -> None:
+        self.heap = heap
+        self.address = address
+
+    def __bool__(self) -> bool:
+        return self.type_name() not in ("", "NoneType")
+
+    def word(self, offset: int) -> int:
+        try:
+            return self.heap.memory.word(self.address + offset) if self.address else 0
+        except Unreadable:
+            return 0
+
+    def field(self, offset: int) -> "Object":
+        """The object that a C member points at."""
+        return self.heap.at(self.word(offset))
+
+    def _facts(self) -> tuple[str, int]:
+        try:
+            return self.heap.type_facts(self.word(_TYPE)) if self.address else ("", 0)
+        except Unreadable:
+            return "", 0
+
+    def _is(self, flag: int) -> bool:
+        return bool(self._facts()[1] & flag)
+
+    def type_name(self) -> str:
+        return self._facts()[0]
+
+    def is_exception(self) -> bool:
+        return self._is(_EXCEPTION)
+
+    def is_class(self) -> bool:
+        return self._is(_CLASS)
+
+    @_or_else(_nothing)
+    def integer(self) -> int | None:
+        if not self._is(_INT):
+            return None
+        tag = self.word(_SIZE)
+        if self.heap.layout.minor >= 12:
+            count, negative = tag >> 3, tag & 3 == 2
+        else:
+            negative = tag >> 63 == 1
+            count = (1 << 64) - tag if negative else tag
+        if count > 3:
+            return None
+        digits = struct.unpack(f"<{count}I", self.heap.memory.read(self.address + 24, 4 * count))
+        value: int = sum(digit << 30 * place for place, digit in enumerate(digits))
+        return -value if negative else value
+
+    @_or_else(_nothing)
+    def number(self) -> float | None:
+        if self.type_name() == "float":
+            return float(struct.unpack("<d", self.heap.memory.read(self.address + 16, 8))[0])
+        return self.integer()
+
+    @_or_else(bytes)
+    def data(self) -> bytes:
+        return self.heap.memory.read(self.address + 32, self.word(_SIZE) * self._is(_BYTES))
+
+    @_or_else(str)
+    def text(self) -> str:
+        if not self._is(_STR):
+            return ""
+        layout, state = self.heap.layout, self.heap.memory.byte(self.address + 32)
+        width, compact, is_ascii = state >> 2 & 7, state & 32, state & 64
+        if compact:
+            start = self.address + (layout.ascii_data if is_ascii else layout.compact_data)
+        else:
+            start = self.word(layout.compact_data)
+        raw = self.heap.memory.read(start, min(self.word(_SIZE), _LONGEST_TEXT) * width)
+        return raw.decode({2: "utf-16-le", 4: "utf-32-le"}.get(width, "latin-1"), "replace")
+
+    @_or_else(list)
+    def items(self) -> list["Object"]:
+        """The elements of a tuple or a list."""
+        if not self._is(_TUPLE | _LIST):
+            return []
+        start = self.word(24) if self._is(_LIST) else self.address + self.heap.layout.tuple_items
+        count = min(self.word(_SIZE), _MOST_ITEMS)
+        return list(map(self.heap.at, self.heap.memory.words(start, count))) if count else []
+
+    def length(self) -> int:
+        return self.word(_SIZE) if self._is(_TUPLE | _LIST | _DICT) else 0
+
+    @_or_else(list)
+    def entry_addresses(self) -> list[tuple[int, int]]:
+        return self._table(self.word(32), self.word(40)) if self._is(_DICT) else []
+
+    def entries(self) -> list[tuple["Object", "Object"]]:
+        """The keys and values of a dictionary."""
+        return [(self.heap.at(key), self.heap.at(value)) for key, value in self.entry_addresses()]
+
+    def by_name(self) -> dict[str, "Object"]:
+        return {name: value for key, value in self.entries() if (name := key.text())}
+
+    def lookup(self, name: str) -> "Object":
+        return self._find(self.entry_addresses(), name)
+
+    def attributes(self) -> dict[str, "Object"]:
+        at = self.heap.at
+        return {at(key).text(): at(value) for key, value in self._attribute_addresses()}
+
+    def attribute(self, *path: str) -> "Object":
+        found = self
+        for name in path:
+            found = self._find(found._attribute_addresses(), name)
+        return found
+
+    def _find(self, table: list[tuple[int, int]], name: str) -> "Object":
+        for key, value in table:
+            candidate = Object(self.heap, key)
+            if candidate.word(_SIZE) == len(name) and candidate.text() == name:
+                return self.heap.at(value)
+        return self.heap.null
+
+    @_or_else(list)
+    def _attribute_addresses(self) -> list[tuple[int, int]]:
+        """See Objects/object_layout.md for where each version keeps an instance's attributes."""
+        minor, its_type = self.heap.layout.minor, self.field(_TYPE)
+        if minor < 11 or not self._is(_MANAGED_DICT):
+            offset = its_type.word(_TYPE_DICT_OFFSET)
+            return self.field(offset).entry_addresses() if 0 < offset < 1 << 16 else []
+        dictionary = self.word(-24)
+        if minor == 11:
+            values = self.word(-32)
+        elif minor == 12:
+            values = dictionary + 1 if dictionary & 1 else 0
+        else:
+            inline = self._is(_INLINE_VALUES) and not dictionary
+            values = self.address + its_type.word(_TYPE_BASIC_SIZE) if inline else 0
+        if not values:
+            return self.heap.at(dictionary).entry_addresses()
+        return self._table(its_type.word(self.heap.layout.type_cached_keys), values)
+
+    def _table(self, keys: int, values: int) -> list[tuple[int, int]]:
+        """`PyDictKeysObject`; `values` is a separate array in a split table, otherwise null."""
+        memory, minor = self.heap.memory, self.heap.layout.minor
+        if minor >= 11:
+            start = keys + 32 + (1 << memory.byte(keys + 9))
+            count, stride = memory.word(keys + 24), 3 if memory.byte(keys + 10) == 0 else 2
+        else:
+            size = memory.word(keys + 8)
+            start = keys + 40 + size * (1 if size <= 0xFF else 2 if size <= 0xFFFF else 4)
+            count, stride = memory.word(keys + 32), 3
+        count = min(count, _MOST_ITEMS)
+        words = memory.words(start, count * stride)
+        if not values:
+            held = words[stride - 1 :: stride]
+        elif minor >= 13:
+            held = memory.words(values + 8, min(count, memory.byte(values)))
+        else:
+            held = memory.words(values, count)
+        pairs = zip(words[stride - 2 :: stride], held, strict=False)
+        return [(key, value) for key, value in pairs if key and value]

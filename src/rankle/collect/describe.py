@@ -1,0 +1,159 @@
+"""Turns a watched process into its record in the snapshot."""
+
+import signal
+import socket
+
+from msgspec.structs import replace
+
+from rankle.collect import procfs, recorder
+from rankle.collect.cpython.objects import Object
+from rankle.collect.job import Member
+from rankle.collect.lock_waits import python_thread_objects
+from rankle.collect.sampling import Watch, WatchedThread
+from rankle.collect.source import with_source
+from rankle.collect.torch_state import TorchState
+from rankle.collect.waits import Waits
+from rankle.knowledge import catalog, cpython, secrets, torch
+from rankle.model.snapshot import Gap, History, Process, Role, State
+from rankle.model.threads import CallKind, Raised, Thread
+
+_LONGEST_COMMAND = 400
+_LONGEST_MESSAGE = 300
+_WAKING_SIGNALS = (signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGHUP)
+
+
+def bare_process(member: Member, state: State) -> Process:
+    """All that can be said without reading its memory."""
+    command = secrets.mask_command(member.arguments) or member.stat.name
+    return Process(
+        pid=member.pid,
+        role=member.role,
+        rank=member.rank,
+        host=socket.gethostname(),
+        parent=member.stat.parent,
+        command=command[:_LONGEST_COMMAND],
+        state=state,
+        forked=member.stat.forked,
+    )
+
+
+def name_of(member: Member) -> str:
+    if member.role is Role.RANK:
+        return f"rank {member.rank}"
+    return f"process {member.pid}" + ("" if member.rank is None else f" of rank {member.rank}")
+
+
+def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[Gap]]:
+    target = watch.target
+    states = {thread.last.state + thread.first.state for thread in watch.threads.values()}
+    state = State.STOPPED if "TT" in states else State.TRACED if "tt" in states else State.ALIVE
+    torch_state = TorchState(target)
+    objects = python_thread_objects(watch)
+    threads = []
+    for watched in watch.threads.values():
+        name = objects[watched.tid].attribute("_name").text() if watched.tid in objects else ""
+        thread = Thread(
+            tid=watched.tid,
+            name=secrets.mask(name or watched.last.name),
+            python=with_source(watch.pid, watched.python),
+            native=watched.native,
+            motion=watched.motion,
+            cpu=watched.cpu,
+            gil=watch.gil(watched),
+            wait=waits.of(watch, watched),
+            may_communicate=_may_communicate(watch, watched),
+            raised=_raised(watch, watched),
+        )
+        if call := catalog.call_of(thread):
+            call = torch_state.detail(call, watched.state.frames if watched.state else [])
+        threads.append(replace(thread, call=call))
+    caught = int(procfs.fields(f"/proc/{watch.pid}/status")["SigCgt"], 16)
+    process = replace(
+        bare_process(member, state),
+        threads=tuple(threads),
+        handles_signals=any(caught >> number - 1 & 1 for number in _WAKING_SIGNALS),
+        wrote_output=watch.wrote_output,
+    )
+    if member.role is not Role.RANK:
+        return process, []
+    history, gaps = _history(member, watch, initialised=bool(torch_state.groups))
+    environment = target.environment()
+    kinds = {thread.call.kind for thread in threads if thread.call}
+    exchanging = kinds & {CallKind.SEND, CallKind.RECEIVE}
+    return replace(
+        process,
+        history=history,
+        groups=torch_state.groups,
+        groups_created=torch_state.groups_created,
+        unsent_bytes=waits.files.unsent_bytes(watch) if exchanging else 0,
+        versions=target.versions(),
+        settings={n: secrets.mask(environment[n]) for n in catalog.SETTINGS if n in environment},
+    ), gaps
+
+
+def _history(
+    member: Member, watch: Watch, *, initialised: bool
+) -> tuple[History | None, list[Gap]]:
+    target = watch.target
+    why, remedy = (
+        "this build of PyTorch has no recorder that can be found",
+        "use PyTorch 2.8 or later",
+    )
+    try:
+        if target.recorders:
+            if history := recorder.read_history(target.memory.fresh(), target.recorders):
+                return replace(history, advanced=watch.advanced), []
+            why, remedy = "the recorder is switched off", "unset TORCH_FR_BUFFER_SIZE"
+    except recorder.UnknownRecorder:
+        version = target.versions().get("torch", "of this version")
+        why, remedy = f"the recorder of PyTorch {version} has an unknown layout", "update Rankle"
+    gap = Gap(f"collective history of {name_of(member)}", f"{why}, so stacks were used", remedy)
+    return None, [gap] if initialised else []
+
+
+def _may_communicate(watch: Watch, thread: WatchedThread) -> bool:
+    interpreter = watch.target.interpreter
+    if not interpreter or not thread.state or thread.tid == watch.pid:
+        return False
+    if any(torch.DISTRIBUTED_PACKAGE in frame.code.file for frame in thread.state.frames):
+        return True
+    if catalog.rests(thread.python, ()):
+        return False
+    codes = [frame.code for frame in thread.state.frames] + [
+        interpreter.code(value.field(interpreter.heap.layout.function_code))
+        for _, value in thread.reach.objects.values()
+        if value.type_name() == "function"
+    ]
+    own = (code for code in codes if not cpython.is_standard_library(code.file))
+    return any(code.names & torch.CALL_NAMES for code in own)
+
+
+def _raised(watch: Watch, thread: WatchedThread) -> Raised | None:
+    """The exception being handled, one that ended the program, or one kept in a variable."""
+    interpreter = watch.target.interpreter
+    if not interpreter or not thread.state:
+        return None
+    exception, uncaught = interpreter.handled_exception(thread.state), False
+    exiting = not catalog.user_frames(thread.python) and thread.tid == watch.pid
+    if not exception.is_exception() and exiting and (module := watch.target.modules.get("sys")):
+        exception, uncaught = module.attribute("last_value"), True
+    if not exception.is_exception():
+        own = thread.state.frames[: thread.own_depth]
+        kept = (
+            value
+            for frame in own
+            if cpython.is_user_file(frame.code.file)
+            for value in frame.visible.values()
+            if value.is_exception() and interpreter.traceback(value)
+        )
+        exception, uncaught = next(kept, exception), False
+    if not exception.is_exception():
+        return None
+    frames = with_source(watch.pid, interpreter.traceback(exception))
+    return Raised(exception.type_name(), _message(exception), frames, uncaught)
+
+
+def _message(exception: Object) -> str:
+    parts = (part.text() or part.number() for part in exception.field(24).items())
+    text = " ".join(str(part) for part in parts if part is not None)
+    return secrets.mask(text).strip().partition("\n")[0][:_LONGEST_MESSAGE]

@@ -1,0 +1,180 @@
+"""Waits on pipes, sockets, files and file locks, and who can end them."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from rankle.collect import procfs, sockets
+from rankle.collect.sampling import Watch, WatchedThread
+from rankle.knowledge import secrets
+from rankle.model.threads import Party, Wait, WaitKind
+
+_Holding = tuple[Watch, int]
+"""A process, and its descriptor for something."""
+
+_STANDARD_STREAMS = {0: "stdin", 1: "stdout", 2: "stderr"}
+
+
+class OpenFiles:
+    """The descriptors of every process of the job."""
+
+    def __init__(self, watches: Mapping[int, Watch]) -> None:
+        self._watches = watches
+
+    def wait_on(self, watch: Watch, thread: WatchedThread, fd: int, *, writing: bool) -> Wait:
+        name = watch.descriptors.get(fd, "")
+        inode = int(name.partition("[")[2].rstrip("]")) if name.startswith("socket:[") else None
+        if inode is not None:
+            return self._socket(watch, thread, inode)
+        mode = _mode(f"/proc/{watch.pid}/fd/{fd}") if name.startswith("/") else 0
+        if name.startswith("pipe:") or stat.S_ISFIFO(mode):
+            return self._pipe(watch, thread, fd, writing=writing)
+        if name.startswith(("/dev/pts/", "/dev/tty")):
+            return Wait(WaitKind.TERMINAL, name, outside="a person at the terminal")
+        return Wait(WaitKind.FILE if mode else WaitKind.POLL, name, outside="the kernel")
+
+    def file_lock(self, watch: Watch, thread: WatchedThread, path: str, fd: int | None) -> Wait:
+        holders = [
+            (other, number, taker)
+            for other, number in self._holding(path)
+            if (other, number) != (watch, fd) and (taker := _lock_taker(other.pid, number))
+        ]
+        # A forked worker shows its parent's lock too, but is not the one to release it.
+        takers = [each for each in holders if each[2] == each[0].pid] or holders
+        wait = Wait(WaitKind.FILE_LOCK, path)
+        if not takers:
+            return replace(wait, outside=_outside_lock_holder(watch.pid, path))
+        wait = _with_users(wait, [(other, number) for other, number, _ in takers], None)
+        return replace(wait, helpers=tuple(p for p in wait.helpers if p != thread.party))
+
+    def unsent_bytes(self, watch: Watch) -> int:
+        own = set(watch.descriptors.values())
+        table = sockets.tcp_sockets(watch.pid)
+        return sum(tcp.unsent for inode, tcp in table.items() if f"socket:[{inode}]" in own)
+
+    def _holding(self, name: str) -> Iterator[_Holding]:
+        for watch in self._watches.values():
+            yield from ((watch, fd) for fd, held in watch.descriptors.items() if held == name)
+
+    def _pipe(self, watch: Watch, thread: WatchedThread, fd: int, *, writing: bool) -> Wait:
+        name = watch.descriptors[fd]
+        ends = [end for end in self._holding(name) if _is_other_end(end[0].pid, end[1], writing)]
+        outside = next(
+            (
+                _name(pid)
+                for pid, fd in self._outsiders.get(name, ())
+                if _is_other_end(pid, fd, writing)
+            ),
+            None,
+        )
+        if name.startswith("/") or not ends:
+            outside = outside or "a process outside the job"
+        stream = f"{_STANDARD_STREAMS[fd]}, " if fd in _STANDARD_STREAMS else ""
+        kind = WaitKind.PIPE_WRITE if writing else WaitKind.PIPE_READ
+        return _with_users(Wait(kind, stream + name, outside=outside), ends, thread)
+
+    def _socket(self, watch: Watch, thread: WatchedThread, inode: int) -> Wait:
+        table = sockets.tcp_sockets(watch.pid)
+        if mine := table.get(inode):
+            if mine.remote.endswith(":0"):
+                return Wait(WaitKind.SOCKET, f"a connection on {mine.local}", outside="a client")
+            ends = (
+                i
+                for i, tcp in table.items()
+                if (tcp.remote, tcp.local) == (mine.local, mine.remote)
+            )
+            peer, what = next(ends, None), f"the socket to {mine.remote}"
+        else:
+            peer, what = sockets.unix_peer(inode), f"socket:[{inode}]"
+        holders = list(self._holding(f"socket:[{peer}]"))
+        # An event loop's pair of sockets to itself is written by signal handlers and callbacks.
+        if all(other is watch for other, _ in holders) or f"socket:[{peer}]" in self._outsiders:
+            return Wait(WaitKind.SOCKET, what, outside="a peer outside the job")
+        return _with_users(Wait(WaitKind.SOCKET, what), holders, thread)
+
+    @cached_property
+    def _outsiders(self) -> dict[str, list[tuple[int, int]]]:
+        """Who else on this host has each pipe, FIFO or socket open."""
+        found: dict[str, list[tuple[int, int]]] = {}
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            try:
+                held = {} if pid in self._watches else procfs.descriptors(pid)
+            except OSError:
+                continue
+            for fd, name in held.items():
+                found.setdefault(name, []).append((pid, fd))
+        return found
+
+
+def absolute(watch: Watch, path: str) -> str:
+    folder = procfs.printable_path(os.readlink(f"/proc/{watch.pid}/cwd"))
+    return os.path.normpath(os.path.join(folder, path))
+
+
+def opening(watch: Watch, path: str) -> Wait:
+    is_fifo = stat.S_ISFIFO(_mode(procfs.seen_from_here(watch.pid, path)))
+    outside = "a process that opens the other end of this FIFO" if is_fifo else "the file system"
+    return Wait(WaitKind.FILE, secrets.mask(path), outside=outside)
+
+
+def _with_users(wait: Wait, ends: Iterable[_Holding], waiter: WatchedThread | None) -> Wait:
+    """A descriptor belongs to a process. Its main thread and those that refer to it may use it."""
+    parties: dict[Party, None] = {}
+    helpers: dict[Party, None] = {}
+    observed = True
+    for watch, fd in ends:
+        for thread in watch.threads.values():
+            if thread is waiter:
+                continue
+            if thread.tid == watch.pid or (thread.python and fd in thread.reach.descriptors()):
+                parties[thread.party] = None
+            elif thread.python:
+                observed = False
+            else:
+                helpers[thread.party] = None
+    return replace(wait, parties=tuple(parties), helpers=tuple(helpers), observed=observed)
+
+
+def _mode(path: str) -> int:
+    try:
+        return os.stat(path).st_mode
+    except (OSError, ValueError):
+        return 0
+
+
+def _details(pid: int, fd: int) -> dict[str, str]:
+    try:
+        return procfs.fields(f"/proc/{pid}/fdinfo/{fd}")
+    except OSError:
+        return {}
+
+
+def _is_other_end(pid: int, fd: int, writing: bool) -> bool:
+    access = int(_details(pid, fd).get("flags", "2"), 8) & os.O_ACCMODE
+    return access != (os.O_WRONLY if writing else os.O_RDONLY)
+
+
+def _lock_taker(pid: int, fd: int) -> int | None:
+    """From a line such as 'lock: 1: FLOCK ADVISORY WRITE 4321 fe:00:1234 0 EOF'."""
+    words = _details(pid, fd).get("lock", "").split()
+    return (int(words[4]) or -1) if len(words) > 4 else None
+
+
+def _outside_lock_holder(pid: int, path: str) -> str:
+    try:
+        inode = os.stat(procfs.seen_from_here(pid, path)).st_ino
+        rows = [row.split() for row in procfs.read_text("/proc/locks").splitlines()]
+    except OSError:
+        rows = []
+    holders = (int(row[4]) for row in rows if row[1] != "->" and row[5].endswith(f":{inode}"))
+    return _name(next(holders, 0))
+
+
+def _name(pid: int) -> str:
+    try:
+        return f"process {pid} ({procfs.stat(pid).name}), which is outside the job"
+    except OSError:
+        return "a process outside the job"

@@ -1,0 +1,220 @@
+"""Waits on futexes: mutexes, Python's locks, and the events, queues and joins built on those."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from itertools import islice
+
+from msgspec.structs import replace
+
+from rankle.collect import procfs
+from rankle.collect.cpython.objects import Object
+from rankle.collect.lock_holders import (
+    acquired_by_hand,
+    holder_of,
+    lock_behind,
+    may_release,
+    subject_of,
+)
+from rankle.collect.memory import Unreadable
+from rankle.collect.sampling import Watch, WatchedThread
+from rankle.knowledge import cpython, glibc
+from rankle.knowledge.framework import any_at, any_named
+from rankle.model.threads import Frame, Wait, WaitKind
+
+_LOCK, _RLOCK, _SEMLOCK = "_thread.lock", "_thread.RLock", "_multiprocessing.SemLock"
+# In each of the three, the first member is the semaphore, a pointer to it, or a PyMutex.
+_HANDLE, _RLOCK_OWNER, _SEMLOCK_MOST = 16, 24, 36
+_PRIVATE = 128
+
+
+class FutexWait:
+    def __init__(self, watches: Mapping[int, Watch], watch: Watch, thread: WatchedThread) -> None:
+        assert thread.syscall
+        self._watches, self._watch, self._thread = watches, watch, thread
+        self._frames = thread.state.frames if thread.state else []
+        self._address, self._operation, self._expected = thread.syscall.arguments[:3]
+
+    def resolve(self) -> Wait:
+        if any_named(self._thread.native[:4], glibc.LOCKS_MUTEX):
+            return self._mutex()
+        # pthread_join waits until the kernel clears the word that holds the other's id.
+        joined = self._watch.by_inner_tid(self._expected & 0xFFFFFFFF)
+        if joined and not self._operation & _PRIVATE:
+            return Wait(WaitKind.JOIN, parties=(joined.party,), observed=True)
+        innermost = self._thread.python[:1]
+        if any_at(innermost, cpython.JOINS, cpython.SHUTDOWN):
+            return self._join()
+        lock = self._lock
+        if any_at(innermost, cpython.CONDITION_WAIT) and (
+            lock is None or lock.address == self._frames[0].local("waiter").address
+        ):
+            return self._event()
+        if lock is None:
+            return self._simple_queue() or self._native()
+        if lock.type_name() == _SEMLOCK:
+            return self._shared(lock)
+        return self._python_lock(lock)
+
+    def _others(self) -> list[WatchedThread]:
+        return [other for other in self._watch.threads.values() if other is not self._thread]
+
+    def _native(self) -> Wait:
+        mapping = self._watch.target.space.mapping_at(self._address)
+        shared = not self._operation & _PRIVATE and mapping and mapping.file_id[1]
+        outside = "another process that shares this memory" if shared else None
+        return Wait(WaitKind.NATIVE, glibc.caller(self._thread.native), outside=outside)
+
+    def _mutex(self) -> Wait:
+        wait = Wait(WaitKind.MUTEX, f"mutex {self._address:#x}", observed=True)
+        try:
+            owner = self._watch.target.memory.int32(self._address + glibc.MUTEX_OWNER_OFFSET)
+        except Unreadable:
+            owner = 0
+        if holder := self._watch.by_inner_tid(owner):
+            return replace(wait, parties=(holder.party,))
+        if owner <= 0:
+            return self._native()
+        if self._operation & _PRIVATE:
+            return replace(wait, owner_gone=True)
+        holders = filter(None, (other.by_inner_tid(owner) for other in self._watches.values()))
+        parties = tuple(holder.party for holder in holders)
+        return replace(wait, parties=parties, outside=None if parties else f"thread {owner}")
+
+    def _join(self) -> Wait:
+        if cpython.SHUTDOWN.matches(self._thread.python[0]):
+            threads = python_thread_objects(self._watch)
+            parties = tuple(
+                other.party
+                for other in self._others()
+                if other.tid in threads and threads[other.tid].attribute("_daemonic").integer() == 0
+            )
+            return Wait(WaitKind.JOIN, "at exit", parties, needs_all=True, observed=True)
+        joined = self._watch.by_ident(_ident(self._frames[0].local("self")))
+        return (
+            Wait(WaitKind.JOIN, parties=(joined.party,), observed=True)
+            if joined
+            else self._native()
+        )
+
+    @cached_property
+    def _lock(self) -> Object | None:
+        """The lock object that the futex belongs to. Stale stack slots cannot pass this test."""
+        if not self._frames:
+            return None
+        # A thread that waits for a PyMutex sleeps on its own semaphore, which lies just after
+        # the mutex's address (`struct wait_entry` in Python/parking_lot.c).
+        addresses = {self._address, self._frames[0].globals.heap.at(self._address).word(-8)} - {0}
+
+        def candidates() -> Iterator[Object]:
+            yield from map(lock_behind, self._frames[0].operands())
+            yield from (value for _, value in self._thread.reach.objects.values())
+
+        return next(
+            (
+                lock
+                for lock in candidates()
+                if lock.type_name() in (_LOCK, _RLOCK, _SEMLOCK)
+                and {lock.word(_HANDLE), lock.address + _HANDLE} & addresses
+            ),
+            None,
+        )
+
+    def _label(self, value: Object, noun: str) -> str:
+        # A global name is the same for every thread; an argument's name is not.
+        modules = (f.globals for f in self._frames if cpython.is_user_file(f.code.file))
+        pairs = (pair for module in islice(modules, 1) for pair in module.entries())
+        name = next((key.text() for key, each in pairs if each.address == value.address), "")
+        name = name or self._thread.reach.name_of(value)
+        return f"{noun} `{name}`" if name else f"{noun} {value.address:#x}"
+
+    def _event(self, subject: Object | None = None) -> Wait:
+        subject = subject or subject_of(self._frames)
+        users = [
+            other.party
+            for other in self._others()
+            if other.state
+            and other.python
+            and subject in other.reach
+            and subject_of(other.state.frames).address != subject.address
+        ]
+        noun = subject.type_name().rpartition(".")[2]
+        return Wait(WaitKind.EVENT, self._label(subject, noun), tuple(users))
+
+    def _simple_queue(self) -> Wait | None:
+        """Its lock is a C member, so there is no lock object to find."""
+        operands = map(lock_behind, self._frames[0].operands() if self._frames else [])
+        queue = next((each for each in operands if each.type_name() == "_queue.SimpleQueue"), None)
+        return self._event(queue) if queue else None
+
+    def _python_lock(self, lock: Object) -> Wait:
+        wait = Wait(WaitKind.LOCK, self._label(subject_of(self._frames) or lock, "lock"))
+        holder, place = holder_of(self._watch, lambda each: each.address == lock.address)
+        if lock.type_name() == _RLOCK:
+            owner = self._watch.by_ident(lock.word(_RLOCK_OWNER))
+            parties = (owner.party,) if owner else ()
+            wait = replace(wait, parties=parties, observed=True, owner_gone=not owner)
+            return replace(wait, taken_at=place or self._taken_in_parent(lock))
+        if holder and place:
+            return replace(wait, parties=(holder.party,), observed=True, taken_at=place)
+        # Any thread may release a plain lock, and some programs signal that way.
+        helpers = tuple(
+            other.party for other in self._others() if lock in other.reach and may_release(other)
+        )
+        for thread in self._watch.threads.values():
+            if place := acquired_by_hand(thread, lock):
+                return replace(wait, parties=(thread.party,), helpers=helpers, taken_at=place)
+        if not helpers and procfs.stat(self._watch.pid).forked:
+            return replace(wait, owner_gone=True, taken_at=self._taken_in_parent(lock))
+        return replace(wait, parties=helpers)
+
+    def _taken_in_parent(self, lock: Object) -> Frame | None:
+        """A fork keeps addresses, so a parent that holds the same lock shows who took it."""
+        stat = procfs.stat(self._watch.pid)
+        parent = self._watches.get(stat.parent) if stat.forked else None
+        return holder_of(parent, lambda each: each.address == lock.address)[1] if parent else None
+
+    def _shared(self, lock: Object) -> Wait:
+        """A semaphore of `multiprocessing`. Its file identifies it across processes."""
+        identity = _semaphore_file(self._watch, lock)
+        subject = subject_of(self._frames) or lock
+        is_lock = lock.word(_SEMLOCK_MOST) & 0xFFFFFFFF == 1
+        for watch in self._watches.values() if is_lock else ():
+            holder, place = holder_of(watch, partial(_is_semaphore, watch, identity))
+            if holder:
+                what = self._label(subject, "lock")
+                return Wait(WaitKind.LOCK, what, (holder.party,), observed=True, taken_at=place)
+        sharers = [
+            thread
+            for watch in self._watches.values()
+            if any(mapping.file_id == identity for mapping in watch.target.space.mappings)
+            for thread in watch.threads.values()
+            if thread is not self._thread and thread.python
+        ]
+        return Wait(
+            WaitKind.EVENT,
+            self._label(subject, subject.type_name().rpartition(".")[2]),
+            parties=tuple(thread.party for thread in sharers if thread.tid == thread.pid),
+            helpers=tuple(thread.party for thread in sharers),
+        )
+
+
+def _semaphore_file(watch: Watch, lock: Object) -> tuple[str, int] | None:
+    is_semaphore = lock.type_name() == _SEMLOCK
+    mapping = watch.target.space.mapping_at(lock.word(_HANDLE)) if is_semaphore else None
+    return mapping.file_id if mapping else None
+
+
+def _is_semaphore(watch: Watch, identity: tuple[str, int] | None, lock: Object) -> bool:
+    return _semaphore_file(watch, lock) == identity
+
+
+def _ident(thread: Object) -> int:
+    return thread.attribute("_ident").integer() or 0
+
+
+def python_thread_objects(watch: Watch) -> dict[int, Object]:
+    """The `threading.Thread` of each thread that has one, by thread id."""
+    module = watch.target.modules.get("threading")
+    active = module.attribute("_active").entries() if module else []
+    pairs = ((watch.by_ident(ident.integer() or 0), value) for ident, value in active)
+    return {thread.tid: value for thread, value in pairs if thread}

@@ -1,0 +1,84 @@
+"""Read-only access to another process's memory."""
+
+import os
+import struct
+from collections.abc import Callable
+
+_PAGE = 4096
+_WORD = struct.Struct("<Q")
+_INT = struct.Struct("<i")
+_LARGEST_READ = 64 << 20
+
+
+class Unreadable(Exception):
+    """The memory is not mapped, or does not hold what it should."""
+
+
+class Memory:
+    """One moment's view: a page is fetched once, until `refresh`."""
+
+    def __init__(self, fetch: Callable[[int, int], bytes]) -> None:
+        self.fetch = fetch
+        """Reads afresh. Returns fewer bytes than asked where the mapping ends."""
+        self._pages: dict[int, bytes] = {}
+
+    def refresh(self) -> None:
+        self._pages = {}
+
+    def fresh(self) -> "Memory":
+        """A view of now, which leaves this one as it is."""
+        return Memory(self.fetch)
+
+    def read(self, address: int, size: int) -> bytes:
+        if not (0 <= size <= _LARGEST_READ and 0 <= address < 1 << 62):
+            raise Unreadable(address)
+        offset = address % _PAGE
+        if offset + size > _PAGE:
+            data = self.fetch(address, size)
+        else:
+            start = address - offset
+            if (page := self._pages.get(start)) is None:
+                page = self._pages[start] = self.fetch(start, _PAGE)
+            data = page[offset : offset + size]
+        if len(data) != size:
+            raise Unreadable(address)
+        return data
+
+    def word(self, address: int) -> int:
+        return int(_WORD.unpack(self.read(address, 8))[0])
+
+    def words(self, address: int, count: int) -> tuple[int, ...]:
+        data = self.read(address, 8 * count)
+        return struct.unpack(f"<{count}Q", data)
+
+    def int32(self, address: int) -> int:
+        return int(_INT.unpack(self.read(address, 4))[0])
+
+    def byte(self, address: int) -> int:
+        return self.read(address, 1)[0]
+
+    def c_string(self, address: int, longest: int = 4096) -> str:
+        return self.fetch(address, longest).partition(b"\0")[0].decode(errors="replace")
+
+
+def open_memory(pid: int) -> Memory:
+    """Needs the same permission as attaching does, but never pauses the process."""
+    file = _Descriptor(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
+
+    def fetch(address: int, size: int) -> bytes:
+        try:
+            return os.pread(file.number, size, address)
+        except (OSError, OverflowError):
+            return b""
+
+    return Memory(fetch)
+
+
+class _Descriptor:
+    """Closed with its last user, since an abandoned thread may still be reading from it."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self.number)

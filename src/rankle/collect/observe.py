@@ -1,0 +1,127 @@
+"""One capture of a whole job, step by step, all processes at once."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from rankle.collect import access, procfs
+from rankle.collect.cpython.fallback import python_stacks
+from rankle.collect.deadline import for_each
+from rankle.collect.describe import bare_process, describe, name_of
+from rankle.collect.job import STEP_SECONDS, Job, Member
+from rankle.collect.machine import SUPPORTED
+from rankle.collect.native_stacks import read_native_stacks
+from rankle.collect.sampling import Watch
+from rankle.collect.waits import Waits
+from rankle.model.errors import RankleError
+from rankle.model.snapshot import Gap, Process, Role, Snapshot, State
+
+Result = TypeVar("Result")
+
+
+def observe(pids: Sequence[int], seconds: float) -> Snapshot:
+    """Watches the job that `pids` belong to for about `seconds`. Raises `RankleError`."""
+    if not SUPPORTED or platform.system() != "Linux":
+        raise RankleError("live capture needs Linux on x86-64 or 64-bit Arm")
+    job = Job(pids)
+    members = list(job.members.values())
+    if not any(member.target for member in members):
+        denied = [member.pid for member in members if isinstance(member.error, PermissionError)]
+        if denied:
+            advice = access.how_to_get_permission(denied[0])
+            raise RankleError(f"no permission to read process {denied[0]}: {advice}")
+    return Observation(job).take(seconds)
+
+
+class Observation:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._watches: dict[int, Watch] = {}
+        self._gaps: list[Gap] = []
+
+    def take(self, seconds: float) -> Snapshot:
+        members = self._job.members
+        self._watches.update(self._on_each(self._begin))
+        self._on_each(lambda member: self._watches[member.pid].sample(seconds), seconds)
+        self._on_each(lambda member: self._watches[member.pid].end())
+        self._on_each(self._read_stacks)
+        waits = Waits(dict(self._watches), [member.stat for member in members.values()])
+        described = self._on_each(lambda member: describe(member, self._watches[member.pid], waits))
+        processes = []
+        for member in members.values():
+            process, gaps = described.get(member.pid) or self._unread(member)
+            self._gaps += gaps
+            # A helper that came and went is no part of the picture.
+            if process.state is not State.EXITED or member.role is Role.RANK or member.stat.exited:
+                processes.append(process)
+        return replace(
+            self._job.outline(),
+            processes=tuple(sorted(processes, key=_in_rank_order)),
+            taken_at=time.time(),
+            watched_for=seconds,
+            gaps=tuple(self._gaps),
+        )
+
+    def _on_each(self, step: Callable[[Member], Result], extra: float = 0) -> dict[int, Result]:
+        """A process that fails a step takes no part in the later ones."""
+        ready = [each for each in self._job.members.values() if each.target and not each.error]
+        results = {}
+        for member, outcome in zip(ready, for_each(step, ready, STEP_SECONDS + extra), strict=True):
+            if isinstance(outcome, Exception):
+                member.error = outcome
+                self._watches.pop(member.pid, None)
+            else:
+                results[member.pid] = outcome
+        return results
+
+    def _begin(self, member: Member) -> Watch:
+        assert member.target
+        watch = Watch(member.target, with_recorder=member.role is Role.RANK)
+        watch.begin()
+        return watch
+
+    def _read_stacks(self, member: Member) -> None:
+        watch, name = self._watches[member.pid], name_of(member)
+        if version := watch.target.unknown_python:
+            for tid, frames in python_stacks(member.pid).items():
+                if thread := watch.by_inner_tid(tid):
+                    thread.python = frames
+            why = f"the layout of Python {version} is not known"
+            self._gaps.append(Gap(f"locks and GIL of {name}", why, "use CPython 3.8 to 3.14"))
+        if obstacle := read_native_stacks(watch):
+            what = f"some native frames of {name}"
+            if tracer := access.tracer_of(member.pid):
+                self._gaps.append(Gap(what, f"{tracer} is tracing it", "detach that, then retry"))
+            elif isinstance(obstacle, TimeoutError):
+                self._gaps.append(Gap(what, "a thread could not be paused", "try again"))
+            else:
+                self._gaps.append(access.gap_for(what, member.pid, obstacle))
+
+    def _unread(self, member: Member) -> tuple[Process, list[Gap]]:
+        timed_out = isinstance(member.error, TimeoutError)
+        exited = member.stat.exited or (not timed_out and access.has_exited(member.pid))
+        process = bare_process(member, State.EXITED if exited else State.UNREADABLE)
+        if exited:
+            process = replace(process, exit_status=_exit_status(member.pid))
+        elif member.stat.state == "T":
+            process = replace(process, state=State.STOPPED)
+        matters = member.role is Role.RANK or (member.role is Role.CHILD and not exited)
+        if member.error is None or not matters:
+            return process, []
+        return process, [access.gap_for(name_of(member), member.pid, member.error)]
+
+
+def _exit_status(pid: int) -> int | None:
+    try:
+        stat = procfs.stat(pid)
+        return os.waitstatus_to_exitcode(stat.wait_status) if stat.exited else None
+    except (OSError, ValueError):
+        return None
+
+
+def _in_rank_order(process: Process) -> tuple[int, bool, int]:
+    return -1 if process.rank is None else process.rank, process.role is not Role.RANK, process.pid

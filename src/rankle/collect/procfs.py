@@ -1,0 +1,150 @@
+"""The files of /proc, as described in proc(5). Errors are left to the caller."""
+
+import os
+import re
+from dataclasses import dataclass
+
+_PF_FORKNOEXEC = 0x40  # include/linux/sched.h
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+def read_text(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall().decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Stat:
+    """Readable by anyone, and without the lock on the process's memory map."""
+
+    pid: int
+    name: str
+    state: str
+    parent: int
+    forked: bool
+    cpu_seconds: float
+    threads: int
+    started: int
+    wait_status: int
+
+    @property
+    def exited(self) -> bool:
+        # A main thread that has exited before the others is a zombie too.
+        return self.state in "ZX" and self.threads <= 1
+
+
+def stat(pid: int, tid: int | None = None) -> Stat:
+    text = read_text(f"/proc/{pid}/stat" if tid is None else f"/proc/{pid}/task/{tid}/stat")
+    head, _, tail = text.rpartition(") ")
+    fields = tail.split()
+    if len(fields) < 50:
+        raise ProcessLookupError(pid)
+    return Stat(
+        pid=pid,
+        name=head.partition("(")[2],
+        state=fields[0],
+        parent=int(fields[1]),
+        forked=bool(int(fields[6]) & _PF_FORKNOEXEC),
+        cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND,
+        threads=int(fields[17]),
+        started=int(fields[19]),
+        wait_status=int(fields[49]),
+    )
+
+
+def all_processes() -> dict[int, Stat]:
+    found = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            found[int(name)] = stat(int(name))
+        except OSError:
+            continue
+    return found
+
+
+def fields(path: str) -> dict[str, str]:
+    """A file of 'name: value' lines."""
+    pairs = (line.partition(":") for line in read_text(path).split("\n"))
+    return {name: value.strip() for name, _, value in pairs}
+
+
+def thread_ids(pid: int) -> list[int]:
+    """The main thread comes first."""
+    return sorted(map(int, os.listdir(f"/proc/{pid}/task")), key=lambda tid: (tid != pid, tid))
+
+
+def arguments(pid: int) -> list[str]:
+    words = read_text(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
+    return words if words != [""] else []
+
+
+def initial_environment(pid: int) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in read_text(f"/proc/{pid}/environ").split("\0"))
+    return {name: value for name, _, value in pairs}
+
+
+def descriptors(pid: int) -> dict[int, str]:
+    """What each open file is: a path, 'pipe:[123]' or 'socket:[456]'."""
+    found = {}
+    for name in os.listdir(f"/proc/{pid}/fd"):
+        try:
+            found[int(name)] = printable_path(os.readlink(f"/proc/{pid}/fd/{name}"))
+        except OSError:
+            continue
+    return found
+
+
+def printable_path(path: str) -> str:
+    return os.fsencode(path).decode(errors="replace")
+
+
+def seen_from_here(pid: int, path: str) -> str:
+    """A path that the process uses, valid for us whatever its directory and mount namespace."""
+    return f"/proc/{pid}/root{path}" if path.startswith("/") else f"/proc/{pid}/cwd/{path}"
+
+
+@dataclass(frozen=True)
+class Syscall:
+    """A thread that is off the CPU. `number` is -1 if it is not in a system call."""
+
+    number: int
+    arguments: tuple[int, ...]
+    stack_pointer: int
+    program_counter: int
+
+
+def syscall(pid: int, tid: int) -> Syscall | None:
+    words = read_text(f"/proc/{pid}/task/{tid}/syscall").split()
+    if len(words) < 3:
+        return None
+    *values, stack_pointer, program_counter = (int(word, 16) for word in words[1:])
+    return Syscall(int(words[0]), tuple(values), stack_pointer, program_counter)
+
+
+def kernel_function(pid: int, tid: int) -> str:
+    try:
+        return read_text(f"/proc/{pid}/task/{tid}/wchan").removeprefix("0")
+    except OSError:
+        return ""
+
+
+@dataclass(frozen=True)
+class Mapping:
+    start: int
+    end: int
+    executable: bool
+    offset: int
+    file_id: tuple[str, int]
+    path: str
+
+
+_MAPPING = re.compile(r"^(\w+)-(\w+) ..(.). (\w+) (\S+) (\d+) *(.*)$", re.MULTILINE)
+
+
+def mappings(pid: int) -> list[Mapping]:
+    return [
+        Mapping(int(start, 16), int(end, 16), x == "x", int(offset, 16), (device, int(inode)), path)
+        for start, end, x, offset, device, inode, path in _MAPPING.findall(
+            read_text(f"/proc/{pid}/maps")
+        )
+    ]

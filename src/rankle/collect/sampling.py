@@ -1,0 +1,221 @@
+"""Watches one process for a while, without pausing it, to tell stuck from moving."""
+
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from rankle.collect import procfs, recorder
+from rankle.collect.cpython.interpreter import GIL_SIZE, GilState, ThreadState
+from rankle.collect.cpython.reach import Reach
+from rankle.collect.machine import MACHINE
+from rankle.collect.memory import Unreadable
+from rankle.collect.procfs import Syscall
+from rankle.collect.target import Target
+from rankle.knowledge import cpython, glibc
+from rankle.model.threads import Frame, Gil, Motion, Party
+
+_SAMPLES = 8
+_FUTEX_CALLS = ("futex", "restart_syscall")
+
+
+@dataclass(frozen=True)
+class Counters:
+    state: str
+    name: str
+    switches: int
+    cpu_seconds: float
+    inner_tid: int
+    """Its id in its own pid namespace, which is the one found in its memory."""
+    at: float
+
+
+def read_counters(pid: int, tid: int) -> Counters:
+    stat = procfs.stat(pid, tid)
+    status = procfs.fields(f"/proc/{pid}/task/{tid}/status")
+    switches = sum(int(status.get(f"{n}voluntary_ctxt_switches", 0)) for n in ("", "non"))
+    inner_tid = int(status.get("NSpid", str(tid)).split()[-1])
+    return Counters(stat.state, stat.name, switches, stat.cpu_seconds, inner_tid, time.monotonic())
+
+
+@dataclass
+class WatchedThread:
+    pid: int
+    tid: int
+    first: Counters
+    last: Counters
+    syscall: Syscall | None = None
+    """The latest that it was seen blocked in."""
+    state: ThreadState | None = None
+    places: set[tuple[tuple[int, int], ...]] = field(default_factory=set)
+    """Each Python stack seen, as pairs of code and instruction."""
+    variables: set[int] = field(default_factory=set)
+    """A hash of the user's variables, at each sample."""
+    python: tuple[Frame, ...] = ()
+    native: tuple[Frame, ...] = ()
+    spins: bool = False
+
+    @property
+    def party(self) -> Party:
+        return Party(self.pid, self.tid)
+
+    @property
+    def syscall_name(self) -> str:
+        return MACHINE.syscalls.get(self.syscall.number, "") if self.syscall else ""
+
+    @property
+    def cpu(self) -> float:
+        elapsed = self.last.at - self.first.at
+        used = self.last.cpu_seconds - self.first.cpu_seconds
+        return round(used / elapsed, 2) if elapsed > 0 else 0.0
+
+    @property
+    def motion(self) -> Motion:
+        states = self.first.state + self.last.state
+        if self.first is self.last:
+            return Motion.MOVING  # It began or ended while we watched.
+        if "R" not in states and self.first.switches == self.last.switches:
+            return Motion.STILL
+        functions = {(place[0][0], place[1:]) if place else None for place in self.places}
+        if len(functions) > 1:
+            return Motion.MOVING
+        varied = len(self.places) > 1 or len(self.variables) > 1
+        return Motion.LOOPING if varied else Motion.REPEATING
+
+    @cached_property
+    def reach(self) -> Reach:
+        frames = self.state.frames if self.state else []
+        return Reach(frames, frames[: self.own_depth])
+
+    @property
+    def own_depth(self) -> int:
+        """How many frames are its own, and not copies of the parent that forked it."""
+        forks = (i for i, frame in enumerate(self.python) if cpython.FORKS.matches(frame))
+        return next(forks, len(self.python))
+
+
+class Watch:
+    """Call `begin`, `sample` and `end` in turn, each on all processes before the next.
+
+    Then a thread that is `STILL` was so at one moment together with all the others.
+    """
+
+    def __init__(self, target: Target, *, with_recorder: bool) -> None:
+        self.target = target
+        self.pid = target.pid
+        self.threads: dict[int, WatchedThread] = {}
+        self.advanced = False
+        self.wrote_output = False
+        self._recorders = target.recorders if with_recorder else []
+        self._gils: list[GilState] = []
+        self._issued = self._written = 0
+
+    def begin(self) -> None:
+        self.target.memory.refresh()
+        self._issued = recorder.calls_issued(self.target.memory, self._recorders)
+        self._written = self._bytes_written()
+        self._count()
+
+    def sample(self, seconds: float) -> None:
+        for turn in range(_SAMPLES):
+            # Uneven steps, so that a loop with a round period is not always met at one place.
+            time.sleep(turn and seconds / (_SAMPLES - 1) * (0.7 + 0.6 * (turn * 0.618 % 1)))
+            self.target.memory.refresh()
+            self._sample_python()
+            for thread in self.threads.values():
+                if thread.state or thread.syscall is None:
+                    thread.syscall = self.syscall_now(thread) or thread.syscall
+        for thread in self.threads.values():
+            frames = thread.state.frames if thread.state else []
+            thread.python = tuple(frame.described for frame in frames)
+
+    def end(self) -> None:
+        alive = self._count()
+        self.threads = {tid: self.threads[tid] for tid in alive}
+        if not alive:
+            raise ProcessLookupError(self.pid)
+        self.wrote_output = self._bytes_written() != self._written
+        memory = self.target.memory
+        self.advanced = recorder.calls_issued(memory.fresh(), self._recorders) != self._issued
+
+    def syscall_now(self, thread: WatchedThread) -> Syscall | None:
+        try:
+            return procfs.syscall(self.pid, thread.tid)
+        except OSError:
+            return None
+
+    @cached_property
+    def descriptors(self) -> dict[int, str]:
+        return procfs.descriptors(self.pid)
+
+    def by_inner_tid(self, tid: int) -> WatchedThread | None:
+        return next((each for each in self.threads.values() if each.last.inner_tid == tid), None)
+
+    def by_ident(self, ident: int) -> WatchedThread | None:
+        return next((t for t in self.threads.values() if t.state and t.state.ident == ident), None)
+
+    @property
+    def gil_holder(self) -> WatchedThread | None:
+        holder = self._gils[-1].holder if self._gils else None
+        return next(
+            (t for t in self.threads.values() if t.state and t.state.address == holder), None
+        )
+
+    @property
+    def gil_is_stuck(self) -> bool:
+        return len(set(self._gils)) == 1 and self._gils[0].holder is not None
+
+    def gil(self, thread: WatchedThread) -> Gil:
+        if not self.target.interpreter:
+            return Gil.UNKNOWN
+        if thread is self.gil_holder:
+            return Gil.HOLDS
+        in_futex = thread.syscall and thread.syscall_name in _FUTEX_CALLS
+        address = thread.syscall.arguments[0] if thread.syscall and in_futex else 0
+        waits = 0 <= address - self.target.interpreter.gil_address < GIL_SIZE
+        return Gil.WAITS if waits else Gil.NEITHER
+
+    def _count(self) -> list[int]:
+        alive = []
+        for tid in procfs.thread_ids(self.pid):
+            try:
+                counters = read_counters(self.pid, tid)
+            except OSError:
+                continue
+            if counters.state not in "ZX":
+                new = WatchedThread(self.pid, tid, counters, counters)
+                self.threads.setdefault(tid, new).last = counters
+                alive.append(tid)
+        return alive
+
+    def _bytes_written(self) -> int:
+        try:
+            return int(procfs.fields(f"/proc/{self.pid}/io")["wchar"])
+        except (OSError, KeyError):
+            return 0
+
+    def _sample_python(self) -> None:
+        if not (interpreter := self.target.interpreter):
+            return
+        self._gils.append(interpreter.gil())
+        states: dict[int, ThreadState] = {}
+        for state in interpreter.threads():
+            try:
+                offset = glibc.PTHREAD_TID_OFFSET[MACHINE.name]
+                thread = self.by_inner_tid(self.target.memory.int32(state.ident + offset))
+            except Unreadable:
+                continue
+            # A thread that is being started has a state that still bears its parent's identity.
+            if thread and (state.frames or thread.tid not in states):
+                states[thread.tid] = state
+        for tid, thread in self.threads.items():
+            thread.state = states.get(tid)
+            frames = thread.state.frames if thread.state else []
+            thread.places.add(tuple((id(frame.code), frame.instruction) for frame in frames))
+            own = [frame for frame in frames if cpython.is_user_file(frame.code.file)]
+            values = [
+                tuple(frame.globals.entry_addresses())
+                if frame.code.name == "<module>"
+                else frame.slots(0, len(frame.code.variables))
+                for frame in own
+            ]
+            thread.variables.add(hash(tuple(values)))

@@ -1,0 +1,106 @@
+"""The user's source: the text of a line, and the loops and branches around it."""
+
+import ast
+import os
+import warnings
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from rankle.collect import procfs
+from rankle.knowledge import cpython, secrets
+from rankle.model.threads import Frame
+
+_LARGEST_FILE = 2 << 20
+_LONGEST_LINE = 160
+
+
+class Source:
+    def __init__(self, text: bytes) -> None:
+        self.lines = [line.decode(errors="replace") for line in text.splitlines()]
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self._tree: ast.AST | None = ast.parse(text)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            self._tree = None  # The job's Python may be newer than ours.
+
+    def annotate(self, frame: Frame) -> Frame:
+        if not frame.line or frame.line > len(self.lines):
+            return frame
+        loops: list[int] = []
+        guard = None
+        for node in self._around(frame.line):
+            if isinstance(node, ast.For | ast.AsyncFor | ast.While):
+                loops.append(node.lineno)
+            elif isinstance(node, ast.If) and frame.line >= node.body[0].lineno:
+                in_else = frame.line > (node.body[-1].end_lineno or 0)
+                guard = f"{'else of ' * in_else}if {ast.unparse(node.test)}"
+        text = self.lines[frame.line - 1].strip()
+        return replace(frame, source=_safe(text), loops=tuple(loops), guard=guard and _safe(guard))
+
+    def with_item(self, frame: Frame, index: int) -> Frame:
+        """The place of one of the `with` items around a frame's line, counted from outside."""
+        blocks = (
+            n for n in self._around(frame.line or 0) if isinstance(n, ast.With | ast.AsyncWith)
+        )
+        lines = [item.context_expr.lineno for block in blocks for item in block.items]
+        return replace(frame, line=lines[index]) if index < len(lines) else frame
+
+    def _around(self, line: int) -> list[ast.AST]:
+        """The statements that hold a line within its function, outermost first."""
+        found: list[ast.AST] = []
+        node = self._tree
+        while node := node and _child_around(node, line):
+            is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+            found = [] if is_function else [*found, node]
+        return found
+
+    def lines_run(self, first: int, frame: Frame) -> list[int]:
+        """The lines of a function above the one that it is at, less the functions inside it."""
+        last = min(frame.line or 0, len(self.lines))
+        nested = {
+            number
+            for node in (ast.walk(self._tree) if self._tree else ())
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+            and not node.lineno <= last <= (node.end_lineno or 0)
+            for number in range(node.lineno, (node.end_lineno or 0) + 1)
+        }
+        return [number for number in range(max(first, 1), last) if number not in nested]
+
+
+def _safe(text: str) -> str:
+    return secrets.mask(text[: 4 * _LONGEST_LINE])[:_LONGEST_LINE]
+
+
+def _child_around(node: ast.AST, line: int) -> ast.AST | None:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt | ast.ExceptHandler) and (
+            child.lineno <= line <= (child.end_lineno or 0)
+        ):
+            return child
+    return None
+
+
+_parsed = lru_cache(maxsize=64)(Source)
+
+
+def source_of(pid: int, file: str) -> Source | None:
+    path = procfs.seen_from_here(pid, file)
+    try:
+        # Opening anything but a regular file could block, or take the job's own input.
+        if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_FILE:
+            return None
+        with open(path, "rb") as stream:
+            return _parsed(stream.read())
+    except (OSError, ValueError):
+        return None
+
+
+def with_source(pid: int, frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    files = {frame.file for frame in frames if frame.file and cpython.is_user_file(frame.file)}
+    sources = {file: source_of(pid, file) for file in files}
+    return tuple(
+        source.annotate(frame) if (source := sources.get(frame.file or "")) else frame
+        for frame in frames
+    )

@@ -1,0 +1,88 @@
+"""One live process, opened for reading."""
+
+import os
+from functools import cached_property
+
+from rankle.collect import procfs, recorder
+from rankle.collect.binaries import AddressSpace
+from rankle.collect.cpython.interpreter import (
+    Interpreter,
+    LiveFrame,
+    ThreadState,
+    UnknownLayout,
+    find_interpreter,
+)
+from rankle.collect.cpython.objects import Object
+from rankle.collect.memory import open_memory
+from rankle.collect.procfs import Mapping
+
+
+class Target:
+    """Raises `PermissionError` if the process may not be traced, `OSError` if it is gone."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.memory = open_memory(pid)
+        self.space = AddressSpace(procfs.mappings(pid), self._paths_of)
+        self.interpreter: Interpreter | None = None
+        self.unknown_python: str | None = None
+        try:
+            self.interpreter = find_interpreter(self.space, self.memory)
+        except UnknownLayout as error:
+            self.unknown_python = str(error)
+
+    @property
+    def is_python(self) -> bool:
+        return bool(self.interpreter or self.unknown_python)
+
+    def _paths_of(self, mapping: Mapping) -> list[str]:
+        if not mapping.path.startswith("/"):
+            return []
+        # The first needs privileges, but gives the file even if it has since been replaced.
+        paths = [f"/proc/{self.pid}/map_files/{mapping.start:x}-{mapping.end:x}"]
+        if not mapping.path.endswith(" (deleted)"):
+            return [*paths, procfs.seen_from_here(self.pid, mapping.path), mapping.path]
+        executable = f"/proc/{self.pid}/exe"
+        return [*paths, executable] if os.readlink(executable) == mapping.path else paths
+
+    @cached_property
+    def recorders(self) -> list[int]:
+        return recorder.find_recorders(self.space)
+
+    @cached_property
+    def modules(self) -> dict[str, Object]:
+        return self.interpreter.modules() if self.interpreter else {}
+
+    def python_threads(self) -> list[ThreadState]:
+        return self.interpreter.threads() if self.interpreter else []
+
+    def python_frames(self) -> list[LiveFrame]:
+        return [frame for thread in self.python_threads() for frame in thread.frames]
+
+    def environment(self) -> dict[str, str]:
+        """As it is now where Python can say, since programs set their rank after they start."""
+        if module := self.modules.get("os"):
+            entries = module.attribute("environ", "_data").entries()
+            if entries:
+                return {_text(name): _text(value) for name, value in entries}
+        return procfs.initial_environment(self.pid)
+
+    def versions(self) -> dict[str, str]:
+        found = {"python": self.interpreter.version if self.interpreter else self.unknown_python}
+        for name, (module, attribute) in _VERSIONS.items():
+            if module in self.modules:
+                found[name] = self.modules[module].attribute(attribute).text()
+        return {name: version for name, version in found.items() if version}
+
+
+_VERSIONS = {
+    "torch": ("torch.version", "__version__"),
+    "cuda": ("torch.version", "cuda"),
+    "numpy": ("numpy", "__version__"),
+    "horovod": ("horovod", "__version__"),
+    "mpi4py": ("mpi4py", "__version__"),
+}
+
+
+def _text(value: Object) -> str:
+    return value.data().decode(errors="replace")

@@ -1,0 +1,105 @@
+"""What torch.distributed keeps in Python, and the recorder lacks: groups, peers, rendezvous."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from rankle.collect.cpython.interpreter import LiveFrame
+from rankle.collect.cpython.objects import Object
+from rankle.collect.target import Target
+from rankle.knowledge import torch
+from rankle.model.snapshot import DEFAULT_GROUP, Group
+from rankle.model.threads import Call, CallKind
+
+_MODULE = "torch.distributed.distributed_c10d"
+
+
+class TorchState:
+    def __init__(self, target: Target) -> None:
+        module = target.modules.get(_MODULE)
+        self._globals = module.attributes() if module else {}
+        names = {group.address: name.text() for group, name in self._table("_pg_names")}
+        self._groups: dict[int, Group] = {}
+        self.rank: int | None = None
+        for group, members in self._table("_pg_group_ranks"):
+            ranks = tuple(rank.integer() or 0 for rank, _ in members.entries())
+            if not self._groups:
+                self.rank = _rank_in(group, len(ranks))
+            name = names.get(group.address, "") if self._groups else DEFAULT_GROUP
+            self._groups[group.address] = Group(name, ranks)
+
+    def _table(self, name: str) -> list[tuple[Object, Object]]:
+        return self._globals[name].entries() if name in self._globals else []
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        """The default group comes first."""
+        return tuple(self._groups.values())
+
+    @property
+    def groups_created(self) -> int | None:
+        count = self._globals.get("_group_count")
+        if (world := self._globals.get("_world")) and "_group_count" in world.attributes():
+            count = world.attribute("_group_count")
+        return count.integer() if count else None
+
+    @property
+    def init_method(self) -> str:
+        method = self._globals.get("_default_pg_init_method")
+        return method.text() if method else ""
+
+    def detail(self, call: Call, frames: Sequence[LiveFrame]) -> Call:
+        """Adds the arguments of the call that the thread is inside."""
+        frame = next((frame for frame in frames if torch.is_operation(frame.described)), None)
+        if frame is None or call.kind in (CallKind.RENDEZVOUS, CallKind.PENDING):
+            return call
+        if call.kind is CallKind.NEW_GROUP:
+            members = tuple(rank.integer() or 0 for rank in frame.local("ranks").items())
+            return replace(call, group=frame.local("group_name").text() or None, members=members)
+        argument = frame.local("group")
+        group = self._groups.get(argument.address) if argument else next(iter(self.groups), None)
+        if group is None:
+            return call
+        peer = _peer(frame, group)
+        return replace(
+            call,
+            group=group.name,
+            peer=peer,
+            any_source=call.kind is CallKind.RECEIVE and peer is None,
+            tag=frame.local("tag").integer(),
+        )
+
+
+def _peer(frame: LiveFrame, group: Group) -> int | None:
+    for name in ("src", "dst"):
+        if (rank := frame.local(name).integer()) is not None:
+            return rank
+        index = frame.local(f"group_{name}").integer()
+        if index is not None and 0 <= index < len(group.members):
+            return group.members[index]
+    return None
+
+
+def _rank_in(group: Object, size: int) -> int | None:
+    """`rank_` and `size_` lie side by side early in c10d::ProcessGroup, after its counts."""
+    native = group.field(16)  # The first value pointer of a pybind11 instance.
+    words = [native.word(offset) for offset in range(16, 64, 8)]
+    # Two 8-byte counts, in older releases, cannot look like this: their upper halves are zero.
+    return next((w & 0xFFFFFFFF for w in words if w >> 32 == size > w & 0xFFFFFFFF), None)
+
+
+def rendezvous_arguments(frames: Sequence[LiveFrame]) -> tuple[int | None, int | None, str]:
+    """The rank, world size and address of a process that is inside `init_process_group`."""
+    inside: list[LiveFrame] = []
+    for frame in frames:
+        inside.append(frame)
+        if torch.C10D.matches(frame.described) and frame.code.name == "init_process_group":
+            break
+    else:
+        return None, None, ""
+    # The outermost frame holds -1 until the inner ones have read the environment.
+    for frame in reversed(inside):
+        rank, size = frame.local("rank").integer(), frame.local("world_size").integer()
+        if rank is not None and size is not None and 0 <= rank < size:
+            return rank, size, inside[-1].local("init_method").text()
+    return None, None, ""

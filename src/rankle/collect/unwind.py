@@ -1,0 +1,129 @@
+"""Walks a copied stack.
+
+libdw supplies the rules and this module applies them, because libdw's own unwinder needs every
+register. Here an unknown register matters only when a rule uses it, so a blocked thread can
+usually be unwound from the two registers that /proc shows, without being touched.
+"""
+
+import operator
+import struct
+from collections.abc import Callable
+
+from rankle.collect.binaries import AddressSpace
+from rankle.collect.libdw import Expression, UnwindRule
+from rankle.collect.machine import MACHINE
+from rankle.collect.registers import Context
+from rankle.model.threads import Frame
+
+_DEEPEST = 512
+_MASK = (1 << 64) - 1
+_ADDRESS_BITS = (1 << 48) - 1  # Arm signs return addresses in the bits above.
+
+# DWARF 5, section 7.7.1.
+_DEREF, _PLUS_UCONST, _REGX, _BREGX, _FRAME_ADDRESS, _STACK_VALUE = 6, 0x23, 0x90, 0x92, 0x9C, 0x9F
+_CONSTANTS, _LITERALS, _BREGS = range(0x08, 0x12), range(0x30, 0x50), range(0x70, 0x90)
+_BINARY: dict[int, Callable[[int, int], int]] = {
+    0x1A: operator.and_,
+    0x1C: operator.sub,
+    0x22: operator.add,
+    0x24: operator.lshift,
+    0x2A: operator.ge,
+}
+
+
+class _Lost(Exception):
+    """A rule needs a register or a part of the stack that we do not have."""
+
+
+def unwind(context: Context, space: AddressSpace) -> tuple[tuple[Frame, ...], bool]:
+    """The frames, innermost first, and whether knowing all registers might reveal more."""
+    frames: list[Frame] = []
+    address, registers = context.program_counter, context.registers
+    # A return address points after the call, which may be in the next function.
+    exact = True
+    while len(frames) < _DEEPEST and (mapping := space.mapping_at(address)):
+        loaded = space.load(mapping) if mapping.executable else None
+        if loaded is None:
+            frames.append(Frame("??", library=mapping.path or None))
+            rule = _FRAME_POINTER_RULE
+        else:
+            binary_address = address - loaded[1] - (not exact)
+            frames.append(loaded[0].frame_at(binary_address, mapping.path))
+            rule = loaded[0].rule_at(binary_address) or _FRAME_POINTER_RULE
+        if rule.outermost:
+            break
+        try:
+            caller = _step(rule, registers, context)
+        except _Lost:
+            return tuple(frames), len(context.registers) < len(MACHINE.registers)
+        if caller == registers:
+            break
+        address = caller[rule.return_register] & _ADDRESS_BITS
+        registers, exact = caller, rule.signal_frame
+    return tuple(frames), False
+
+
+def _frame_pointer_rule(pointer: int, link: int) -> UnwindRule:
+    """For code without rules, such as the vDSO and what compilers generate at run time."""
+
+    def below_frame(distance: int) -> Expression:
+        return (_FRAME_ADDRESS, 0, 0), (_PLUS_UCONST, -distance, 0)
+
+    saved = {pointer: below_frame(16), link: below_frame(8)}
+    return UnwindRule(((_BREGX, pointer, 16),), saved, link, outermost=False, signal_frame=False)
+
+
+_FRAME_POINTER_RULE = _frame_pointer_rule(*((6, 16) if MACHINE.name == "x86_64" else (29, 30)))
+
+
+def _step(rule: UnwindRule, registers: dict[int, int], context: Context) -> dict[int, int]:
+    frame_address = _evaluate(rule.frame_address, registers, 0, context)
+    caller = {number: registers[number] for number in MACHINE.preserved if number in registers}
+    caller[MACHINE.stack_pointer] = frame_address
+    for number, expression in rule.saved.items():
+        try:
+            value = _evaluate(expression, registers, frame_address, context)
+            is_value = expression[-1][0] in (_STACK_VALUE, _REGX)
+            caller[number] = value if is_value else _load(value, context)
+        except _Lost:
+            caller.pop(number, None)
+    if rule.return_register not in caller:
+        raise _Lost
+    return caller
+
+
+def _load(address: int, context: Context) -> int:
+    offset = address - context.stack_start
+    if not 0 <= offset <= len(context.stack) - 8:
+        raise _Lost
+    return int(struct.unpack_from("<Q", context.stack, offset)[0])
+
+
+def _evaluate(
+    expression: Expression, registers: dict[int, int], frame_address: int, context: Context
+) -> int:
+    stack: list[int] = []
+    try:
+        for atom, first, second in expression:
+            if atom == _FRAME_ADDRESS:
+                stack.append(frame_address)
+            elif atom == _PLUS_UCONST:
+                stack[-1] += first
+            elif atom in (_BREGX, _REGX):
+                stack.append(registers[first] + second)
+            elif atom in _BREGS:
+                stack.append(registers[atom - _BREGS.start] + first)
+            elif atom in _LITERALS:
+                stack.append(atom - _LITERALS.start)
+            elif atom in _CONSTANTS:
+                stack.append(first)
+            elif atom == _DEREF:
+                stack[-1] = _load(stack[-1] & _MASK, context)
+            elif atom in _BINARY:
+                right = stack.pop()
+                stack[-1] = _BINARY[atom](stack[-1], right)
+            elif atom != _STACK_VALUE:
+                raise _Lost
+        return stack[-1] & _MASK
+    except LookupError:
+        raise _Lost from None

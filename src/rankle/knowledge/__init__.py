@@ -1,0 +1,1 @@
+"""What frames, messages and settings mean. One module a library; `catalog` joins them."""

@@ -1,0 +1,83 @@
+"""Questions that are put to every known framework at once."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from rankle.knowledge import cpython, glibc, gloo, mpi, nccl, torch
+from rankle.knowledge.framework import any_at, any_named
+from rankle.model.threads import Call, Frame, Motion, Thread, WaitKind
+
+# The innermost launcher comes first: torchrun under srun gives the ranks, not srun.
+FRAMEWORKS = tuple(module.FRAMEWORK for module in (torch, gloo, nccl, mpi, cpython, glibc))
+
+
+def _either(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{pattern})" for pattern in patterns))
+
+
+RANK_VARIABLES = tuple(names for known in FRAMEWORKS for names in known.rank_variables)
+AGREED_SETTINGS = tuple(name for known in FRAMEWORKS for name in known.agreed_settings)
+SETTINGS = AGREED_SETTINGS + tuple(name for known in FRAMEWORKS for name in known.local_settings)
+_PYTHON_RESTS = tuple(place for known in FRAMEWORKS for place in known.python_rests)
+_NATIVE_RESTS = _either(name for known in FRAMEWORKS for name in known.native_rests)
+_SERVICE_LIBRARIES = _either(name for known in FRAMEWORKS for name in known.service_libraries)
+_TRANSPORTS = _either(name for known in FRAMEWORKS for name in known.transports)
+_LAUNCHERS = _either(name for known in FRAMEWORKS for name in known.launchers)
+
+_BUSY = 0.05
+_NEVER_A_REST = (WaitKind.GIL, WaitKind.MUTEX, WaitKind.PIPE_WRITE, WaitKind.KERNEL)
+
+
+def call_of(thread: Thread) -> Call | None:
+    """The communication call that a thread is inside."""
+    calls = (known.call_of(thread) for known in FRAMEWORKS if known.call_of)
+    return thread.call or next(filter(None, calls), None)
+
+
+def rests(python: Sequence[Frame], native: Sequence[Frame]) -> bool:
+    """Whether these stacks are at a place where a service thread or a worker waits for work."""
+    if any_named(native[:4], glibc.LOCKS_MUTEX):
+        return False
+    if python:
+        rest = cpython.resting_frame(python)
+        return rest is not None and any_at([rest], *_PYTHON_RESTS)
+    own = glibc.above_runtime(native)
+    return bool(own) and (
+        _NATIVE_RESTS.search(own[0].function) is not None
+        or all(_SERVICE_LIBRARIES.search(glibc.library_name(frame)) for frame in own)
+    )
+
+
+def is_idle(thread: Thread) -> bool:
+    """Whether this is a service thread or a worker that has nothing to do."""
+    if thread.wait:
+        waiting = thread.wait.kind not in _NEVER_A_REST
+    else:
+        waiting = not thread.python or thread.motion is Motion.UNKNOWN or thread.cpu < _BUSY
+    return waiting and rests(thread.python, thread.native)
+
+
+def is_transport(thread: Thread) -> bool:
+    return any_named(thread.native, _TRANSPORTS)
+
+
+def is_launcher(arguments: Sequence[str]) -> bool:
+    """Looks at the program and, for an interpreter or a shell, at its script or module."""
+    names = [word.rpartition("/")[2] for word in arguments if not word.startswith("-")]
+    interpreted = bool(names) and re.match(r"python|(ba|da)?sh$", names[0]) is not None
+    return any(_LAUNCHERS.fullmatch(name) for name in names[: 2 if interpreted else 1])
+
+
+def user_frames(frames: Sequence[Frame]) -> list[Frame]:
+    return [frame for frame in frames if frame.file and cpython.is_user_file(frame.file)]
+
+
+def own_frame(frames: Sequence[Frame]) -> Frame | None:
+    """The innermost Python frame that the user can change, or the nearest thing to it."""
+    named = [frame for frame in user_frames(frames) if not (frame.file or "").startswith("<")]
+    installed = [
+        frame
+        for frame in frames
+        if not cpython.is_standard_library(frame.file or "") and "/torch/" not in f"/{frame.file}"
+    ]
+    return next(iter(named or installed or frames), None)

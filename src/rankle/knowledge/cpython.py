@@ -1,0 +1,83 @@
+"""CPython and its standard library."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from rankle.knowledge.framework import Framework, any_at, site
+from rankle.model.threads import Frame
+
+_STANDARD_LIBRARY = re.compile(r"^<frozen |/lib(64)?/python\d\.\d+t?/(?!(site|dist)-packages/)")
+_INSTALLED = re.compile(r"(^|/)(site|dist)-packages/|/bin/[\w-]+$")
+_INTERPRETER = re.compile(r"/(lib)?python[^/]*$|/lib-dynload/|/libffi")
+_API = re.compile(r"_?Py[A-Z_]")
+
+PLUMBING = (
+    site("threading.py", "wait", "acquire", "__enter__", "wait_for"),
+    site("queue.py"),
+    site("selectors.py"),
+    site("socket.py"),
+    site("multiprocessing/connection.py"),
+    site("multiprocessing/synchronize.py"),
+    site("multiprocessing/queues.py", "get"),
+    site("multiprocessing/pool.py", "_wait_for_updates"),
+    site("concurrent/futures/process.py", "wait_result_broken_or_wakeup"),
+    site("concurrent/futures/thread.py", "get_task"),
+)
+"""Functions that only carry out their caller's wait."""
+
+WAITS_FOR_POOL = (
+    site("multiprocessing/pool.py", "wait", "next"),
+    site("concurrent/futures/_base.py", "result", "exception", "wait", "as_completed"),
+)
+_POOL_WORKERS = (
+    site("multiprocessing/pool.py", "worker"),
+    site("concurrent/futures/thread.py", "_worker"),
+    site("concurrent/futures/process.py", "_process_worker"),
+)
+FORKS = site("multiprocessing/popen_fork.py", "_launch")
+SHUTDOWN = site("threading.py", "_shutdown")
+JOINS = site("threading.py", "join", "_wait_for_tstate_lock")
+CONDITION_WAIT = site("threading.py", "wait")
+WAITS_FOR_SUBPROCESS = site("subprocess.py", "_wait")
+FILELOCK_PACKAGE = "/filelock/"
+
+FRAMEWORK = Framework(
+    python_rests=(
+        *_POOL_WORKERS,
+        site("multiprocessing/queues.py", "_feed"),
+        site("multiprocessing/pool.py", "_handle_workers", "_handle_tasks", "_handle_results"),
+        site("multiprocessing/resource_tracker.py", "main"),
+        site("multiprocessing/resource_sharer.py", "_serve"),
+        site("multiprocessing/forkserver.py", "main"),
+        site("concurrent/futures/process.py", "run"),
+        site("logging/handlers.py", "dequeue"),
+        site("tqdm/_monitor.py", "run"),
+        site("tensorboard/summary/writer/event_file_writer.py", "run", "_run"),
+    ),
+    native_rests=(r"^faulthandler_thread$",),
+)
+
+
+@lru_cache(maxsize=4096)
+def is_standard_library(file: str) -> bool:
+    return _STANDARD_LIBRARY.search(file) is not None
+
+
+@lru_cache(maxsize=4096)
+def is_user_file(file: str) -> bool:
+    return not (is_standard_library(file) or _INSTALLED.search(file))
+
+
+def is_interpreter(frame: Frame) -> bool:
+    """Whether a native frame is CPython's own."""
+    return bool(_INTERPRETER.search(frame.library or "") or _API.match(frame.function))
+
+
+def resting_frame(frames: Sequence[Frame]) -> Frame | None:
+    """The innermost function that decided to wait."""
+    return next((frame for frame in frames if not any_at([frame], *PLUMBING)), None)
+
+
+def is_pool_worker(frames: Sequence[Frame]) -> bool:
+    return any_at(frames, *_POOL_WORKERS)

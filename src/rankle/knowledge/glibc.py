@@ -1,0 +1,64 @@
+"""The C and C++ runtimes, and the thread pools of numeric libraries."""
+
+import re
+from collections.abc import Sequence
+
+from rankle.knowledge.framework import Framework
+from rankle.model.threads import Frame
+
+# `struct __pthread_mutex_s` in bits/struct_mutex.h: __lock, __count, __owner.
+MUTEX_OWNER_OFFSET = 8
+# The `tid` of `struct pthread` (nptl/descr.h), which a pthread_t points at.
+PTHREAD_TID_OFFSET = {"x86_64": 720, "aarch64": 208}
+
+LOCKS_MUTEX = re.compile(r"pthread_mutex_(timed|clock)?lock|pthread_mutex_cond_lock")
+YIELDS = re.compile(r"sched_yield|this_thread::yield")
+
+_RUNTIME_LIBRARY = re.compile(
+    r"^(libc|libpthread|libstdc\+\+|libc\+\+|libc\+\+abi|libgcc_s|libm|librt|ld-linux[\w-]*)[.-]"
+    r"|^\[vdso\]"
+)
+_RUNTIME_FUNCTION = re.compile(
+    r"^(\S+ )?(std|__gnu_cxx|__cxxabiv1)::|^_*(GI_|gthread_|pthread_|futex_|lll_|libc_|cxa_)"
+    r"|^(execute_native_thread_routine|start_thread|clone3?|syscall)$"
+)
+
+FRAMEWORK = Framework(
+    native_rests=(r"^blas_thread_server", r"background_thread", r"^thread_main$"),
+    service_libraries=(r"^lib[gi]?omp", r"^lib(scipy_)?openblas", r"^libtbb", r"^libcuda\."),
+)
+
+
+def library_name(frame: Frame) -> str:
+    return (frame.library or "").rpartition("/")[2]
+
+
+def is_runtime(frame: Frame) -> bool:
+    return bool(
+        _RUNTIME_LIBRARY.search(library_name(frame)) or _RUNTIME_FUNCTION.search(frame.function)
+    )
+
+
+def above_runtime(frames: Sequence[Frame]) -> list[Frame]:
+    return [frame for frame in frames if not is_runtime(frame)]
+
+
+def short_name(function: str) -> str:
+    """A C++ function's name without its return type, template arguments and parameters."""
+    if function.startswith("<"):
+        return function  # Python's `<module>` and `<lambda>`
+    name = function.replace("(anonymous namespace)::", "")
+    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]", "", name)) != name:
+        name = shorter
+    words = [word for word in name.split() if word not in ("const", "&&", "&")]
+    if "operator" in name or not words:
+        return " ".join(words) or function
+    return words[-1]
+
+
+def caller(frames: Sequence[Frame]) -> str:
+    """The function that called into the runtime, or its library where it has no name."""
+    frame = next(iter(above_runtime(frames)), None)
+    if frame is None or frame.function == "??":
+        return (frame and library_name(frame)) or "native code"
+    return short_name(frame.function)

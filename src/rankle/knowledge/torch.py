@@ -1,0 +1,140 @@
+"""PyTorch: torch.distributed, DistributedDataParallel, the data loader and torchrun."""
+
+import math
+import re
+
+from rankle.knowledge.framework import Framework, RankVariables, any_at, any_named, site
+from rankle.model.snapshot import Collective
+from rankle.model.threads import Call, CallKind, Frame, Thread
+
+DISTRIBUTED_PACKAGE = "/torch/distributed/"
+C10D = site("torch/distributed/distributed_c10d.py")
+SPAWNED = site("torch/multiprocessing/spawn.py", "_wrap")
+SPAWNS = site("torch/multiprocessing/spawn.py", "start_processes")
+WAITS_FOR_BATCH = site("torch/utils/data/dataloader.py", "_try_get_data")
+LOADER_WORKER = site("torch/utils/data/_utils/worker.py", "_worker_loop")
+AGENT_RENDEZVOUS = site(
+    "torch/distributed/elastic/agent/server/api.py", "_rendezvous", "_assign_worker_ranks"
+)
+_DATA_PARALLEL = site("torch/nn/parallel/distributed.py")
+_BACKWARD = site("torch/autograd/__init__.py", "backward")
+
+_OPERATIONS = {
+    "init_process_group": CallKind.RENDEZVOUS,
+    "new_group": CallKind.NEW_GROUP,
+    "_new_group_with_tag": CallKind.NEW_GROUP,
+    "send": CallKind.SEND,
+    "recv": CallKind.RECEIVE,
+    "destroy_process_group": CallKind.PENDING,
+} | dict.fromkeys(
+    (
+        *("all_gather", "all_gather_coalesced", "all_gather_into_tensor", "all_gather_single"),
+        *("all_reduce", "all_reduce_coalesced", "all_to_all", "all_to_all_single", "barrier"),
+        *("broadcast", "gather", "monitored_barrier", "reduce", "reduce_scatter"),
+        *("reduce_scatter_single", "reduce_scatter_tensor", "scatter"),
+    ),
+    CallKind.COLLECTIVE,
+)
+CALL_NAMES = {*_OPERATIONS, "isend", "irecv", "backward", "distributed", "dist"}
+_REDUCER = re.compile(r"c10d::Reducer::")
+_NATIVE_WAITS = (
+    (re.compile(r"c10d::.*RecvWork::wait"), Call(CallKind.RECEIVE, "irecv")),
+    (re.compile(r"c10d::.*SendWork::wait"), Call(CallKind.SEND, "isend")),
+    (re.compile(r"c10d::\w*Store::(get|wait|doWait|multiGet)\b"), Call(CallKind.STORE, "store")),
+    (
+        re.compile(
+            r"c10d::(\w+::)*\w*Work\w*::wait|c10d::Reducer::(finalize|sync|rebuild)"
+            r"|c10d::(broadcast_coalesced|verify_params|wait_tensor)"
+            r"|c10d::ProcessGroup\w*::(~ProcessGroup|shutdown)"
+            r"|torch::jit::PythonFutureWrapper::wait"
+        ),
+        Call(CallKind.PENDING, "wait"),
+    ),
+)
+
+# Every rank must pass the same number of elements to these. Gathers, scatters and all-to-alls
+# may be uneven, and NCCL's list forms of all_gather and reduce_scatter may be too.
+_SAME_SIZE = {"all_reduce", "broadcast", "reduce", "all_gather_base", "reduce_scatter_base"}
+
+# c10/core/ScalarType.h, in the order of the enumeration.
+_SCALAR_TYPES = (
+    *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex32"),
+    *("complex64", "complex128", "bool", "qint8", "quint8", "qint32", "bfloat16", "quint4x2"),
+    *("quint2x4", "bits1x8", "bits2x4", "bits4x2", "bits8", "bits16", "float8_e5m2"),
+    *("float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz", "uint16", "uint32", "uint64"),
+)
+
+
+def dtype_name(code: int) -> str:
+    return _SCALAR_TYPES[code] if code < len(_SCALAR_TYPES) else f"type {code}"
+
+
+def is_operation(frame: Frame) -> bool:
+    return C10D.matches(frame) and frame.function in _OPERATIONS
+
+
+def call_of(thread: Thread) -> Call | None:
+    if frame := next(filter(is_operation, thread.python), None):
+        kind = _OPERATIONS[frame.function]
+        return Call(kind, "new_group" if kind is CallKind.NEW_GROUP else frame.function)
+    for pattern, call in _NATIVE_WAITS:
+        if any_named(thread.native, pattern):
+            return call
+    return None
+
+
+def in_data_parallel_step(thread: Thread) -> bool:
+    """Whether the thread is in a collective that a training step issues by itself."""
+    if any_at(thread.python[:4], site(_DATA_PARALLEL.file, "__init__")):
+        return False
+    return any_named(thread.native, _REDUCER) or any_at(
+        thread.python[:3], _DATA_PARALLEL, _BACKWARD
+    )
+
+
+def split_profiling_name(name: str) -> tuple[str, str]:
+    """'nccl:_all_gather_base' gives the backend and the operation."""
+    backend, _, operation = name.rpartition(":")
+    return backend, operation.lstrip("_")
+
+
+def agreed_dtype(call: Collective) -> str | None:
+    """The dtype that every rank's side of this call must have."""
+    return call.dtypes[0] if call.dtypes and not call.point_to_point else None
+
+
+def agreed_size(call: Collective) -> int | None:
+    """The number of elements that every rank must pass, or None where they may differ."""
+    same_size = call.operation in _SAME_SIZE or (
+        call.backend == "gloo" and call.operation in ("all_gather", "gather")
+    )
+    return sum(map(math.prod, call.shapes)) if same_size and call.shapes else None
+
+
+FRAMEWORK = Framework(
+    python_rests=(
+        LOADER_WORKER,
+        site("torch/utils/data/_utils/pin_memory.py", "do_one_step", "_pin_memory_loop"),
+        site("torch/_inductor/compile_worker/subproc_pool.py", "_recv_msg", "_read_thread"),
+        site("torch/_inductor/compile_worker/utils.py", "run"),
+    ),
+    native_rests=(
+        r"^torch::autograd::ReadyQueue::pop",
+        r"^c10::ThreadPool::main_loop",
+        r"^uv_(_io_poll|run)",
+        r"^c10d::detail::\w+::run\(",
+    ),
+    call_of=call_of,
+    launchers=(
+        r"torchrun",
+        r"torch\.distributed\.(run|launch)",
+        r"accelerate(-launch)?",
+        r"deepspeed(\.launcher\.launch)?",
+    ),
+    rank_variables=(RankVariables("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),),
+    agreed_settings=("WORLD_SIZE", "TORCH_DISTRIBUTED_DEBUG", "TORCH_DIST_INIT_BARRIER"),
+    local_settings=(
+        *("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT"),
+        *("TORCHELASTIC_RESTART_COUNT", "TORCH_FR_BUFFER_SIZE", "OMP_NUM_THREADS"),
+    ),
+)

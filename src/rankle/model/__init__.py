@@ -1,0 +1,1 @@
+"""Typed, immutable data: what was seen (`Snapshot`) and what it means (`Report`)."""

@@ -1,0 +1,67 @@
+"""What a snapshot means. These types are the JSON output, field for field."""
+
+from enum import Enum
+
+import msgspec
+
+from rankle.model.snapshot import Gap
+from rankle.model.threads import Frame
+
+SCHEMA_VERSION = 1
+
+
+class Verdict(str, Enum):
+    DEADLOCK = "deadlock"
+    STALL = "stall"
+    FAILURE = "failure"
+    HEALTHY = "healthy"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Certainty(str, Enum):
+    PROVEN = "proven"
+    LIKELY = "likely"
+    POSSIBLE = "possible"
+
+
+class Place(msgspec.Struct, frozen=True):
+    rank: int | None
+    file: str | None
+    line: int | None
+    function: str
+    thread: str | None = None
+    source: str | None = None
+    ranks: tuple[int, ...] = ()
+    """Every rank that is at this place; `rank` is the lowest of them."""
+
+
+class Finding(msgspec.Struct, frozen=True):
+    code: str
+    headline: str
+    certainty: Certainty
+    culprit_ranks: tuple[int, ...]
+    waiting_ranks: tuple[int, ...]
+    places: tuple[Place, ...]
+    evidence: tuple[str, ...]
+    help: str
+
+
+class Stack(msgspec.Struct, frozen=True):
+    """Threads that are at the same place."""
+
+    who: str
+    doing: str
+    python: tuple[Frame, ...]
+    native: tuple[Frame, ...]
+
+
+class Report(msgspec.Struct, frozen=True):
+    """A diagnosis. The root cause is the first finding."""
+
+    schema: int
+    verdict: Verdict
+    summary: str
+    findings: tuple[Finding, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    notes: tuple[str, ...] = ()
+    stacks: tuple[Stack, ...] = ()

@@ -1,0 +1,114 @@
+"""What was seen of a job. Analysis is a pure function of this."""
+
+from enum import Enum
+
+from msgspec import field
+
+from rankle.model.record import Record
+from rankle.model.threads import Thread
+
+FORMAT_VERSION = 1
+DEFAULT_GROUP = "0"
+
+
+class Gap(Record, frozen=True, omit_defaults=False):
+    """Something that could not be read, and how to get it."""
+
+    what: str
+    why: str
+    help: str
+
+
+class Collective(Record, frozen=True):
+    """One entry of a rank's history of communication calls."""
+
+    group: str
+    sequence: int
+    operation: str
+    backend: str = ""
+    finished: bool = True
+    point_to_point: bool = False
+    shapes: tuple[tuple[int, ...], ...] = ()
+    """Of the inputs, as is `dtypes`."""
+    dtypes: tuple[str, ...] = ()
+    issued_at: float | None = None
+    """Seconds since the epoch, on the rank's own clock."""
+
+
+class History(Record, frozen=True):
+    calls: tuple[Collective, ...] = ()
+    """Oldest first: the latest calls, every unfinished one, and the last of each group."""
+    issued: int = 0
+    """How many calls the rank has ever issued."""
+    wrapped: bool = False
+    """Whether the recorder has overwritten its oldest entries."""
+    pauses: tuple[float, ...] = ()
+    """The longest intervals between two calls, longest first."""
+    quiet_for: float | None = None
+    """Seconds from the last call to the capture."""
+    advanced: bool = False
+    """Whether a call was issued while the rank was watched."""
+
+
+class Group(Record, frozen=True):
+    name: str
+    members: tuple[int, ...]
+    description: str = ""
+
+
+class Role(Enum):
+    RANK = "rank"
+    CHILD = "child"
+    """Started by a rank, whose number it carries."""
+    LAUNCHER = "launcher"
+    """Above or beside the ranks."""
+
+
+class State(Enum):
+    ALIVE = "alive"
+    STOPPED = "stopped"
+    TRACED = "traced"
+    """Held by a debugger."""
+    EXITED = "exited"
+    UNREADABLE = "unreadable"
+
+
+class Process(Record, frozen=True):
+    pid: int
+    role: Role = Role.RANK
+    rank: int | None = None
+    host: str = ""
+    parent: int | None = None
+    command: str = ""
+    state: State = State.ALIVE
+    exit_status: int | None = None
+    """Negative for death by a signal."""
+    forked: bool = False
+    """It was forked and has not called exec since."""
+    handles_signals: bool = False
+    """It has a handler for a signal that programs use to wake each other."""
+    wrote_output: bool = False
+    unsent_bytes: int = 0
+    """What its TCP sockets have queued, read when it is in a send or a receive."""
+    threads: tuple[Thread, ...] = ()
+    """The main thread comes first."""
+    history: History | None = None
+    groups: tuple[Group, ...] = ()
+    groups_created: int | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+
+
+class Snapshot(Record, frozen=True):
+    """What was seen of a job. Its fields are not a public interface; its file format is."""
+
+    format: int
+    processes: tuple[Process, ...] = ()
+    world_size: int | None = None
+    launched: tuple[int, ...] = ()
+    """Ranks that a launcher is known to have started here, alive or not."""
+    single_host: bool = False
+    """Whether every rank has to be on the hosts that were looked at."""
+    taken_at: float | None = None
+    watched_for: float = 0.0
+    gaps: tuple[Gap, ...] = ()

@@ -1,0 +1,146 @@
+"""A thread: where it is, and what it waits for."""
+
+from enum import Enum
+
+from rankle.model.record import Record
+
+
+class Frame(Record, frozen=True):
+    function: str
+    file: str | None = None
+    line: int | None = None
+    library: str | None = None
+    """The shared object of a native frame."""
+    source: str | None = None
+    """The text of the line. Kept for the user's own code alone."""
+    loops: tuple[int, ...] = ()
+    """First lines of the loops around this line, outermost first."""
+    guard: str | None = None
+    """The innermost branch around this line, such as `if rank == 0`."""
+
+
+class Motion(Enum):
+    """What a thread did while it was watched."""
+
+    UNKNOWN = "unknown"
+    STILL = "still"
+    """It never ran."""
+    REPEATING = "repeating"
+    """It ran, but was always at one place with the same variables: a poll, a spin, a long call."""
+    LOOPING = "looping"
+    """It advanced without leaving one function."""
+    MOVING = "moving"
+
+
+class Gil(Enum):
+    UNKNOWN = "unknown"
+    NEITHER = "neither"
+    HOLDS = "holds"
+    WAITS = "waits"
+
+
+class WaitKind(Enum):
+    GIL = "gil"
+    MUTEX = "mutex"
+    LOCK = "lock"
+    """A lock of `threading` or `multiprocessing`."""
+    EVENT = "event"
+    """An event, condition, queue, semaphore or future: it has no owner."""
+    WORKERS = "workers"
+    """The next result of a data loader or a pool."""
+    JOIN = "join"
+    NATIVE = "native"
+    """A futex of unknown meaning, such as a condition variable."""
+    SPIN = "spin"
+    CHILD = "child"
+    PIPE_READ = "pipe-read"
+    PIPE_WRITE = "pipe-write"
+    SOCKET = "socket"
+    POLL = "poll"
+    FILE_LOCK = "file-lock"
+    FILE = "file"
+    TERMINAL = "terminal"
+    SLEEP = "sleep"
+    KERNEL = "kernel"
+
+
+class Party(Record, frozen=True):
+    """A thread on the waiter's host. A main thread's id is its process's id."""
+
+    pid: int
+    tid: int
+
+
+class Wait(Record, frozen=True):
+    kind: WaitKind
+    what: str = ""
+    """The resource, as a person would name it."""
+    parties: tuple[Party, ...] = ()
+    """Who is expected to end the wait: any one of them, unless `needs_all`."""
+    needs_all: bool = False
+    observed: bool = False
+    """Whether `parties` were read from the resource, not inferred."""
+    helpers: tuple[Party, ...] = ()
+    """Who else could end it."""
+    outside: str | None = None
+    """What could end it from beyond the job, if anything."""
+    timeout: float | None = None
+    """Seconds until it ends by itself."""
+    owner_gone: bool = False
+    """The resource is held by a thread that does not exist in this process."""
+    taken_at: Frame | None = None
+    """Where the holder took the lock."""
+
+
+class CallKind(Enum):
+    COLLECTIVE = "collective"
+    SEND = "send"
+    RECEIVE = "receive"
+    RENDEZVOUS = "rendezvous"
+    NEW_GROUP = "new-group"
+    STORE = "store"
+    PENDING = "pending"
+    """A wait for calls that were issued earlier."""
+
+
+class Call(Record, frozen=True):
+    """The communication call that a thread is inside. Ranks are global."""
+
+    kind: CallKind
+    operation: str
+    group: str | None = None
+    members: tuple[int, ...] = ()
+    peer: int | None = None
+    """The other end of a send or receive, or the root of a collective."""
+    any_source: bool = False
+    tag: int | None = None
+    polls: bool = False
+    """The library waits by spinning, so that running is no sign of progress."""
+
+
+class Raised(Record, frozen=True):
+    """A Python exception that the thread has caught, or that ended its program."""
+
+    type: str
+    message: str = ""
+    frames: tuple[Frame, ...] = ()
+    """Where it was raised, innermost first."""
+    uncaught: bool = False
+
+
+class Thread(Record, frozen=True):
+    tid: int
+    name: str = ""
+    python: tuple[Frame, ...] = ()
+    """Innermost first, as is `native`."""
+    native: tuple[Frame, ...] = ()
+    motion: Motion = Motion.UNKNOWN
+    cpu: float = 0.0
+    """The share of one core that it used while watched."""
+    gil: Gil = Gil.UNKNOWN
+    wait: Wait | None = None
+    """Present only if the thread stayed in that wait while it was watched."""
+    call: Call | None = None
+    may_communicate: bool = False
+    """Its code mentions a communication call, so it might be the one to answer a peer."""
+    raised: Raised | None = None

@@ -1,0 +1,53 @@
+"""Small pieces of English that analysis and rendering share."""
+
+from collections.abc import Iterable, Sequence
+
+_MOST_RANGES = 8
+
+
+def rank_ranges(ranks: Iterable[int]) -> str:
+    """'0, 2-7'. A long, scattered set is cut short so that a line stays a line."""
+    spans: list[list[int]] = []
+    for rank in sorted(set(ranks)):
+        if spans and spans[-1][1] == rank - 1:
+            spans[-1][1] = rank
+        else:
+            spans.append([rank, rank])
+    text = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in spans[:_MOST_RANGES])
+    rest = sum(b - a + 1 for a, b in spans[_MOST_RANGES:])
+    return f"{text} and {rest} more" if rest else text
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """'rank 1' or 'ranks 0, 2-7'."""
+    unique = set(ranks)
+    return f"{'rank' if len(unique) == 1 else 'ranks'} {rank_ranges(unique)}"
+
+
+def ranks_do(ranks: Iterable[int], phrase: str) -> str:
+    """Ranks as the subject of a phrase that is written for one: 'ranks 0-1 are stopped'."""
+    unique = set(ranks)
+    return f"{name_ranks(unique)} {phrase if len(unique) == 1 else for_many(phrase)}"
+
+
+def for_many(phrase: str) -> str:
+    """Turns the verb that opens a phrase from singular to plural."""
+    verb, space, rest = phrase.partition(" ")
+    irregular = {"is": "are", "has": "have", "was": "were", "does": "do", "passes": "pass"}
+    return irregular.get(verb, verb.removesuffix("s")) + space + rest
+
+
+def listed(items: Sequence[str], most: int = 4) -> str:
+    """'a, b and c'."""
+    shown = list(items) if len(items) <= most else [*items[:most], f"{len(items) - most} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    if seconds < 180:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,118 @@
+"""The report as text: the verdict and the line, then the chain of waits, then the fix."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TextIO
+
+from rich.console import Console
+from rich.text import Text
+
+from rankle.model.report import Finding, Place, Report, Stack, Verdict
+from rankle.model.threads import Frame
+from rankle.model.wording import listed, name_ranks
+
+_COLOURS = {
+    Verdict.DEADLOCK: "bold red",
+    Verdict.FAILURE: "bold red",
+    Verdict.STALL: "bold yellow",
+    Verdict.INCONCLUSIVE: "bold yellow",
+    Verdict.HEALTHY: "bold green",
+}
+_PLACES_SHOWN = 3
+_OTHERS_SHOWN = 4
+
+
+def write_report(report: Report, stream: TextIO, *, stacks: bool = False) -> None:
+    console = Console(file=stream, soft_wrap=True, force_terminal=stream.isatty())
+    with console.capture() as captured:
+        for line in _lines(report, stacks=stacks):
+            console.print(line)
+    encoding = stream.encoding or "utf-8"
+    stream.write(captured.get().encode(encoding, "backslashreplace").decode(encoding))
+    stream.flush()
+
+
+def printable(text: str) -> str:
+    """Text from a job must not move the cursor, recolour the screen or begin a line of its own."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _line(*parts: str | tuple[str, str]) -> Text:
+    styled = ((part, "") if isinstance(part, str) else part for part in parts)
+    return Text.assemble(*((printable(text), style) for text, style in styled))
+
+
+def _lines(report: Report, *, stacks: bool) -> Iterator[Text]:
+    verdict = f"{report.verdict.value}: ", _COLOURS[report.verdict]
+    yield _line(verdict, (report.summary, "bold"))
+    if report.findings:
+        yield from _finding(report.findings[0])
+    others = report.findings[1:]
+    if others or report.notes or report.gaps:
+        yield Text()
+    for finding in others if stacks else others[:_OTHERS_SHOWN]:
+        where = f" ({_location(finding.places[0])})" if finding.places else ""
+        yield _line(("also: ", "bold"), finding.headline + where)
+    if len(others) > _OTHERS_SHOWN and not stacks:
+        yield _line(("also: ", "bold"), f"{len(others) - _OTHERS_SHOWN} more; see --stacks")
+    for note in report.notes:
+        yield _line(("note: ", "bold"), note)
+    yield from _gaps(report, everything=stacks)
+    for stack in report.stacks if stacks else ():
+        yield from _stack(stack)
+
+
+def _finding(finding: Finding) -> Iterator[Text]:
+    culprits = name_ranks(finding.culprit_ranks) if finding.culprit_ranks else "none named"
+    waiting = f"; waiting: {name_ranks(finding.waiting_ranks)}" if finding.waiting_ranks else ""
+    basis = f"  [{finding.code}, {finding.certainty.value}]"
+    yield _line("  culprit: ", (culprits, "bold"), waiting, (basis, "dim"))
+    for place in finding.places[:_PLACES_SHOWN]:
+        ranks = name_ranks(place.ranks) if place.ranks else None
+        who = ", ".join(filter(None, [ranks, place.thread]))
+        yield _line(("  --> ", "blue"), _location(place), f" ({who})" if who else "")
+        if place.source:
+            yield _line("        ", (place.source, "cyan"))
+    if finding.evidence:
+        yield Text()
+    for fact in finding.evidence:
+        yield _line("  - ", fact)
+    yield Text()
+    yield _line("  ", ("fix: ", "bold green"), finding.help)
+
+
+def _location(place: Place | Frame) -> str:
+    if not place.file:
+        return place.function
+    return f"{_short_path(place.file)}{f':{place.line}' if place.line else ''} in {place.function}"
+
+
+def _short_path(path: str) -> str:
+    try:
+        return path.removeprefix(os.getcwd().rstrip("/") + "/") if os.getcwd() != "/" else path
+    except OSError:
+        return path
+
+
+def _gaps(report: Report, *, everything: bool) -> Iterator[Text]:
+    alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for gap in report.gaps:
+        alike[gap.why, gap.help].append(gap.what)
+    shown = list(alike.items())[: None if everything else 2 * _OTHERS_SHOWN]
+    for (why, advice), subjects in shown:
+        yield _line(("gap: ", "bold yellow"), f"{listed(subjects, 2)}: {why}; {advice}")
+    if len(shown) < len(alike):
+        yield _line(("gap: ", "bold yellow"), f"{len(alike) - len(shown)} more; see --stacks")
+
+
+def _stack(stack: Stack) -> Iterator[Text]:
+    yield Text()
+    yield _line((stack.who, "bold"), f": {stack.doing}")
+    for frame in stack.python:
+        yield _line("    ", _location(frame))
+        if frame.source:
+            yield _line("        ", (frame.source, "cyan"))
+    for frame in stack.native:
+        library = f" ({os.path.basename(frame.library)})" if frame.library else ""
+        yield _line((f"    [native] {_location(frame)}{library}", "dim"))

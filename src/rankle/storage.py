@@ -1,0 +1,80 @@
+"""Files that Rankle writes, and the snapshot's file format: gzip-compressed JSON."""
+
+import contextlib
+import gzip
+import os
+import stat
+import tempfile
+import zlib
+
+import msgspec
+
+from rankle.model.errors import RankleError
+from rankle.model.snapshot import FORMAT_VERSION, Snapshot
+
+LARGEST_SNAPSHOT = 1 << 30
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def write_file(path: str | os.PathLike[str], data: bytes) -> None:
+    """All or nothing, and readable by its owner alone. Raises `RankleError`."""
+    try:
+        if _is_special(path):
+            with open(path, "wb") as stream:
+                stream.write(data)
+        else:
+            _replace(os.path.realpath(path), data)
+    except OSError as error:
+        raise RankleError(f"cannot write {os.fspath(path)}: {error.strerror}") from None
+
+
+def _is_special(path: str | os.PathLike[str]) -> bool:
+    """A device or a pipe, such as /dev/null, must be written to and never replaced."""
+    try:
+        return not stat.S_ISREG(os.stat(path).st_mode) or os.fspath(path).startswith("/dev/std")
+    except FileNotFoundError:
+        return False
+
+
+def _replace(path: str, data: bytes) -> None:
+    descriptor, temporary = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".rankle-")
+    try:
+        with open(descriptor, "wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def encode_snapshot(snapshot: Snapshot) -> bytes:
+    return gzip.compress(msgspec.json.encode(snapshot), compresslevel=6, mtime=0)
+
+
+def decode_snapshot(data: bytes, name: str) -> Snapshot:
+    """From uncompressed JSON. Raises `RankleError`."""
+    try:
+        version = msgspec.json.decode(data, type=_Header).format
+        if version > FORMAT_VERSION:
+            raise RankleError(f"{name} is a snapshot of format {version}; update Rankle to read it")
+        return msgspec.json.decode(data, type=Snapshot)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise RankleError(f"{name} is not a whole Rankle snapshot: {error}") from None
+
+
+def read_snapshot(path: str | os.PathLike[str]) -> Snapshot:
+    name = os.fspath(path)
+    try:
+        with gzip.open(path) as stream:
+            data = stream.read(LARGEST_SNAPSHOT)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise RankleError(f"{name} is not a whole Rankle snapshot: {error}") from None
+    except OSError as error:
+        raise RankleError(f"cannot read {name}: {error.strerror}") from None
+    return decode_snapshot(data, name)
