@@ -158,11 +158,11 @@ def _new_group(cause: Cause) -> Explanation | None:
     if others and others[0].call:
         busy = ranks_do({a.rank or 0 for a in others}, f"is in `{others[0].call.operation}`")
         headline = f"{calling} while {busy}"
-        facts = branch_facts(name_ranks(a.rank or 0 for a in makers), makers[0], others[0])
+        facts = branch_facts([actor.rank or 0 for actor in makers], makers[0], others[0])
     else:
         headline, facts = f"{calling}, but not for the same group", []
     counts = {n: ranks for n, ranks in camps.items() if type(n) is int}
-    facts += [ranks_do(r, f"has made {n - 1} calls to `new_group`") for n, r in counts.items()]
+    facts += [ranks_do(r, f"has a `new_group` count of {n - 1}") for n, r in counts.items()]
     return Explanation(
         "new-group-mismatch",
         Verdict.DEADLOCK,

@@ -7,6 +7,7 @@ from rankle.analysis import phrases
 from rankle.analysis.nodes import Actor
 from rankle.knowledge import catalog
 from rankle.model.threads import Frame
+from rankle.model.wording import ranks_do
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,11 @@ def fork_between(one: Actor, other: Actor) -> Fork | None:
     return None
 
 
-def branch_facts(who: str, actor: Actor, other: Actor) -> list[str]:
+def branch_facts(ranks: Iterable[int], actor: Actor, other: Actor) -> list[str]:
     fork = fork_between(actor, other)
     if fork is None or fork.same_branch or not fork.mine.guard:
         return []
-    return [f"only {who} took the branch `{fork.mine.guard}`, to {phrases.position(fork.mine)}"]
+    return [f"{ranks_do(ranks, 'is')} under `{fork.mine.guard}`, at {phrases.position(fork.mine)}"]
 
 
 def minority(camps: Sequence[Iterable[int]]) -> list[int]:

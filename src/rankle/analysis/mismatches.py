@@ -6,7 +6,7 @@ from rankle.analysis.divergence import branch_facts, fork_between, minority
 from rankle.analysis.nodes import Actor, Difference, Mismatch, Side
 from rankle.knowledge import torch
 from rankle.model.report import Certainty, Verdict
-from rankle.model.wording import name_ranks, ranks_do
+from rankle.model.wording import ranks_do
 
 _ADVICE = {
     Difference.OPERATION: (
@@ -29,12 +29,10 @@ def explain_mismatch(cause: Cause, mismatch: Mismatch) -> Explanation:
     sides = sorted(mismatch.sides, key=lambda side: (len(side.ranks), side.ranks))
     actors = {side: _actor_of(cause, side) for side in sides}
     odd, usual = sides[0], sides[-1]
-    facts = [
-        fact
-        for side, other in ((odd, usual), (usual, odd))
-        if (one := actors[side]) and (two := actors[other])
-        for fact in branch_facts(name_ranks(side.ranks), one, two)
-    ]
+    one, other = actors[odd], actors[usual]
+    facts = []
+    if one and other:
+        facts = branch_facts(odd.ranks, one, other) or branch_facts(usual.ranks, other, one)
     if len(odd.ranks) == len(usual.ranks):
         facts.append("the sides are equal in number, so either may be the wrong one")
     culprits = minority([side.ranks for side in sides])

@@ -73,7 +73,7 @@ def native_frame(actor: Actor) -> Frame | None:
     """The innermost native function that belongs to neither the C runtime nor Python."""
     for frame in glibc.above_runtime(actor.thread.native):
         if not cpython.is_interpreter(frame):
-            return frame
+            return frame if frame.function != "??" or actor.thread.python else None
         if actor.thread.python and actor.wait_kind is not WaitKind.GIL:
             break
     return None

@@ -67,8 +67,8 @@ def explain_sink(cause: Cause) -> Explanation:
     main = cause.job.main_of(actor.rank) if actor.rank is not None else None
     waiter = next((each for each in cause.victims if each.leads_rank and each.call), None)
     if main and waiter and waiter.rank != main.rank:
-        facts += branch_facts(name_ranks(cause.ranks), main, waiter)
-        facts += branch_facts(f"rank {waiter.rank}", waiter, main)
+        facts += branch_facts(cause.ranks, main, waiter)
+        facts += branch_facts([waiter.rank or 0], waiter, main)
         if line := _loop_left(main, waiter):
             left = ranks_do(cause.ranks, f"has left the loop at line {line}")
             facts.append(f"{left} and rank {waiter.rank} has not: the step counts may be uneven")

@@ -52,9 +52,10 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
     threads = []
     for watched in watch.threads.values():
         name = objects[watched.tid].attribute("_name").text() if watched.tid in objects else ""
+        own_name = watched.last.name if watched.last.name != member.stat.name else ""
         thread = Thread(
             tid=watched.tid,
-            name=secrets.mask(name or watched.last.name),
+            name=secrets.mask(name or own_name),
             python=with_source(watch.pid, watched.python),
             native=watched.native,
             motion=watched.motion,

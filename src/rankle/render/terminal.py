@@ -68,11 +68,13 @@ def _finding(finding: Finding) -> Iterator[Text]:
     waiting = f"; waiting: {name_ranks(finding.waiting_ranks)}" if finding.waiting_ranks else ""
     basis = f"  [{finding.code}, {finding.certainty.value}]"
     yield _line("  culprit: ", (culprits, "bold"), waiting, (basis, "dim"))
+    quoted = set()
     for place in finding.places[:_PLACES_SHOWN]:
         ranks = name_ranks(place.ranks) if place.ranks else None
         who = ", ".join(filter(None, [ranks, place.thread]))
         yield _line(("  --> ", "blue"), _location(place), f" ({who})" if who else "")
-        if place.source:
+        if place.source and _location(place) not in quoted:
+            quoted.add(_location(place))
             yield _line("        ", (place.source, "cyan"))
     if finding.evidence:
         yield Text()
