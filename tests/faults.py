@@ -16,6 +16,15 @@ class Fault:
     def waiting(self):
         return tuple(rank for rank in range(self.ranks) if rank not in self.culprits)
 
+    def check(self, report):
+        finding = report.findings[0]
+        assert (report.verdict, finding.code) == (self.verdict, self.code), finding
+        assert finding.culprit_ranks == self.culprits
+        assert finding.waiting_ranks == self.waiting
+        assert finding.places[0].source.endswith("# here"), finding.places
+        for phrase in self.mentions:
+            assert phrase in text_of(finding)
+
 
 FAULTS = [
     Fault("extra_collective", 3, "deadlock", "collective-mismatch", (0,), ("barrier", "rank == 0")),

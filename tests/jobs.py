@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 import rankle
+from rankle.collect.observe import observe
 
 SCENARIOS = Path(__file__).parent / "scenarios"
 RANKLE = [sys.executable, "-m", "rankle"]
@@ -92,16 +93,22 @@ class Job:
         notes = self.folder.glob("ready.*")
         return next(int(note.suffix[1:]) for note in notes if note.read_text() == str(rank))
 
-    def settle(self, code, pid=None):
+    def glance(self, pid=None):
+        """One short look, without the longer second one that `rankle.capture` may add."""
+        return observe([pid or self.pid], 0.4)
+
+    def settle(self, code, pid=None, *, waiting=None, patient=True):
         """Looks until the fault has set in. No look on the way may call it another deadlock."""
         deadline = time.monotonic() + 45
         while True:
-            snapshot = rankle.capture(pid or self.pid)
+            snapshot = rankle.capture(pid or self.pid) if patient else self.glance(pid)
             report = rankle.diagnose(snapshot)
-            found = report.findings[0].code if report.findings else report.verdict.value
-            if found == code:
-                return snapshot, report
-            assert report.verdict != "deadlock", report.findings
+            first = report.findings[0] if report.findings else None
+            if first and first.code == code:
+                if waiting in (None, first.waiting_ranks):
+                    return snapshot, report
+            else:
+                assert report.verdict != "deadlock", report.findings
             assert time.monotonic() < deadline, (report.summary, report.findings, report.gaps)
 
     def processes(self):

@@ -16,7 +16,16 @@ _EXCHANGES = (CallKind.SEND, CallKind.RECEIVE)
 
 
 def explain_cycle(cause: Cause) -> Explanation:
-    for rule in (_gil, _full_pipe, _lock_across_call, _locks, _new_group, _exchanges, _groups):
+    for rule in (
+        _gil,
+        _full_pipe,
+        _lock_across_call,
+        _locks,
+        _new_group,
+        _exchanges,
+        _groups,
+        _pool,
+    ):
         if explanation := rule(cause):
             return explanation
     first = cause.actors[0]
@@ -196,6 +205,21 @@ def _exchanges(cause: Cause) -> Explanation | None:
         advice,
         ranks if vague else cause.ranks,
         first_places=[(actor, actor.frame) for actor in exchanging if actor.frame],
+    )
+
+
+def _pool(cause: Cause) -> Explanation | None:
+    waiters = _waiting_for(cause, WaitKind.WORKERS)
+    if len(waiters) < len(cause.actors):
+        return None
+    task = next((a for a in waiters if not a.is_main), waiters[0])
+    return Explanation(
+        "pool-starved",
+        Verdict.DEADLOCK,
+        f"{phrases.name(task)} waits for another task of its pool, and no worker is free to run it",
+        "never wait inside a task for a task of the same pool; use a second pool",
+        cause.ranks,
+        first_places=[(task, task.frame)] if task.frame else [],
     )
 
 

@@ -17,6 +17,8 @@ from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting, Mismatch, Node
 from rankle.analysis.settings import disagreements
 from rankle.analysis.sinks import explain_absence, explain_sink, explain_unfinished
 from rankle.analysis.stacks import merged_stacks
+from rankle.knowledge import torch
+from rankle.knowledge.framework import any_at
 from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
 from rankle.model.snapshot import Gap, Role, Snapshot, State
 from rankle.model.threads import WaitKind
@@ -128,6 +130,8 @@ def _background_deadlocks(job: Job, graph: WaitGraph[Node], known: list[Cause]) 
 def _sign_of_health(cause: Cause) -> str | None:
     job, node = cause.job, cause.root[0]
     if cause.stuck or isinstance(node, Absentee) or any(actor.halted for actor in cause.actors):
+        return None
+    if any(any_at(actor.thread.python, torch.AGENT_RENDEZVOUS) for actor in cause.actors):
         return None
     ranks = node.present if isinstance(node, Meeting) else sorted(cause.ranks)
     for rank in ranks:

@@ -9,6 +9,7 @@ from rankle.analysis.divergence import branch_facts, fork_between
 from rankle.analysis.mismatches import UNEVEN_ADVICE
 from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting
 from rankle.knowledge import torch
+from rankle.knowledge.framework import any_at
 from rankle.model.report import Certainty, Verdict
 from rankle.model.snapshot import State
 from rankle.model.threads import Gil, WaitKind
@@ -54,6 +55,13 @@ def explain_sink(cause: Cause) -> Explanation:
         advice = "continue or detach the debugger" if traced else f"resume it: `kill -CONT {pids}`"
         headline = _subject(cause, cause.doing(actor)) + _while_others_wait(cause)
         return Explanation("rank-stopped", Verdict.STALL, headline, advice, cause.ranks)
+    if any_at(actor.thread.python, torch.AGENT_RENDEZVOUS):
+        return Explanation(
+            "nodes-missing",
+            Verdict.STALL,
+            "torchrun waits for the job's other nodes, and has started no rank",
+            "start it on as many nodes as `--nnodes` says, with the same `--rdzv-id` and endpoint",
+        )
     code, advice = _STALLS.get(actor.wait_kind, _UNANSWERED)
     starved = [
         each for each in cause.job.actors_of(actor.process) if each.wait_kind is WaitKind.GIL

@@ -41,6 +41,8 @@ class FutexWait:
         joined = self._watch.by_inner_tid(self._expected & 0xFFFFFFFF)
         if joined and not self._operation & _PRIVATE:
             return Wait(WaitKind.JOIN, parties=(joined.party,), observed=True)
+        if not self._frames:
+            return self._native()
         innermost = self._thread.python[:1]
         if any_at(innermost, cpython.JOINS, cpython.SHUTDOWN):
             return self._join()
@@ -99,8 +101,6 @@ class FutexWait:
     @cached_property
     def _lock(self) -> Object | None:
         """The lock object that the futex belongs to. Stale stack slots cannot pass this test."""
-        if not self._frames:
-            return None
         # A thread that waits for a PyMutex sleeps on its own semaphore, which lies just after
         # the mutex's address (`struct wait_entry` in Python/parking_lot.c).
         addresses = {self._address, self._frames[0].globals.heap.at(self._address).word(-8)} - {0}
@@ -142,7 +142,7 @@ class FutexWait:
 
     def _simple_queue(self) -> Wait | None:
         """Its lock is a C member, so there is no lock object to find."""
-        operands = map(lock_behind, self._frames[0].operands() if self._frames else [])
+        operands = map(lock_behind, self._frames[0].operands())
         queue = next((each for each in operands if each.type_name() == "_queue.SimpleQueue"), None)
         return self._event(queue) if queue else None
 

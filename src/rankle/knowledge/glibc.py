@@ -22,6 +22,7 @@ _RUNTIME_FUNCTION = re.compile(
     r"^(\S+ )?(std|__gnu_cxx|__cxxabiv1)::|^_*(GI_|gthread_|pthread_|futex_|lll_|libc_|cxa_)"
     r"|^(execute_native_thread_routine|start_thread|clone3?|syscall)$"
 )
+_COMPILERS_SUFFIX = re.compile(r"(\.(lto_priv|part|isra|constprop|cold|llvm)(\.\d+)?)+$")
 
 FRAMEWORK = Framework(
     native_rests=(r"^blas_thread_server", r"background_thread", r"^thread_main$"),
@@ -45,8 +46,8 @@ def above_runtime(frames: Sequence[Frame]) -> list[Frame]:
 
 def short_name(function: str) -> str:
     """A C++ function's name without its return type, template arguments and parameters."""
-    if function.startswith("<"):
-        return function  # Python's `<module>` and `<lambda>`
+    if "::" not in function and "(" not in function:
+        return _COMPILERS_SUFFIX.sub("", function)
     name = function.replace("(anonymous namespace)::", "")
     while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]", "", name)) != name:
         name = shorter

@@ -195,7 +195,9 @@ def find_interpreter(space: AddressSpace, memory: Memory) -> Interpreter | None:
             continue
         minor, version = _version(space, mapping, memory)
         free_threaded = minor >= 13 and memory.word(runtime + 16)
-        if minor not in LAYOUTS or free_threaded or space.symbol(mapping, "_Py_ForgetReference"):
+        # A build with --with-trace-refs has a longer header on every object.
+        longer_header = space.symbol(mapping, "_Py_PrintReferenceAddresses")
+        if minor not in LAYOUTS or free_threaded or longer_header:
             raise UnknownLayout(version + ("t" if free_threaded else ""))
         return Interpreter(memory, runtime, LAYOUTS[minor], version)
     return None

@@ -1,0 +1,70 @@
+"""Each kind of fault on a real torchrun job, and its healthy twin."""
+
+import pytest
+from faults import FAULTS, script_of, text_of
+from jobs import torchrun
+
+import rankle
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=script_of)
+def test_fault_is_diagnosed(start, fault):
+    job = start(torchrun(fault.script, ranks=fault.ranks))
+    job.wait_ready(fault.ranks)
+    _, report = job.settle(fault.code, waiting=fault.waiting)
+    fault.check(report)
+    assert len(report.findings) == 1
+    assert not report.gaps
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=script_of)
+def test_healthy_twin_is_not_accused(start, fault):
+    job = start(torchrun(fault.script, "healthy", ranks=fault.ranks))
+    job.wait_ready(fault.ranks)
+    for _ in range(2):
+        report = rankle.diagnose(rankle.capture(job.pid))
+        assert report.verdict == "healthy", report.findings
+        assert not report.findings
+
+
+def test_slow_rank_that_keeps_its_pace_is_healthy(start):
+    job = start(torchrun("slow_steps"))
+    job.wait_ready(2)
+    for _ in range(2):
+        assert rankle.diagnose(rankle.capture(job.pid)).verdict == "healthy"
+
+
+def test_long_preprocessing_is_a_stall_that_is_still_running(start):
+    job = start(torchrun("preprocessing", "3600"))
+    job.wait_ready(2)
+    _, report = job.settle("rank-busy", waiting=(1,))
+    assert report.verdict == "stall"
+    assert "rank 0 is still running" in report.summary
+    assert report.findings[0].places[0].function in ("tokenize", "<genexpr>")
+
+
+@pytest.mark.parametrize("script", ["extra_collective", "uneven_steps"])
+def test_without_the_recorder_stacks_give_the_same_culprit(start, script):
+    fault = next(fault for fault in FAULTS if fault.script == script)
+    job = start(torchrun(script, ranks=3), environment={"TORCH_FR_BUFFER_SIZE": "0"})
+    job.wait_ready(3)
+    _, report = job.settle(fault.code, waiting=fault.waiting)
+    assert report.findings[0].culprit_ranks == fault.culprits
+    assert report.findings[0].certainty == "likely"
+    assert "inferred" in text_of(report.findings[0])
+    assert all("switched off" in gap.why for gap in report.gaps)
+    assert len(report.gaps) == 3
+
+
+def test_history_is_read_from_a_stopped_rank(start):
+    job = start(torchrun("stopped_rank"), environment={"TORCH_FR_BUFFER_SIZE": "2"})
+    job.wait_ready(2)
+    snapshot, _ = job.settle("rank-stopped", waiting=(0,))
+    stopped = next(process for process in snapshot.processes if process.rank == 1)
+    calls = [
+        (c.sequence, c.operation, c.shapes, c.dtypes, c.finished) for c in stopped.history.calls
+    ]
+    assert calls == [(number, "all_reduce", ((8,),), ("float32",), True) for number in (2, 3)]
+    assert stopped.history.wrapped
+    assert stopped.groups[0].members == (0, 1)
+    assert stopped.versions["torch"].startswith("2.")
