@@ -5,7 +5,7 @@ import tempfile
 
 from measure import jobs, spread, timed, tool
 
-RANKS, ROUNDS = 8, 3
+RANKS, ROUNDS = 8, 5
 
 
 def measure(script, code):
@@ -24,7 +24,8 @@ def measure(script, code):
         print(f"{script}: median seconds (range), and peak memory")
         for name, commands in tools.items():
             status = (1,) if name == "rankle attach" else (0,)
-            rounds = [[timed(command, status) for command in commands] for _ in range(ROUNDS)]
+            times = 1 if name == "gdb" else ROUNDS
+            rounds = [[timed(command, status) for command in commands] for _ in range(times)]
             seconds = [sum(took for took, _ in runs) for runs in rounds]
             memory = max(size for runs in rounds for _, size in runs)
             print(f"  {name:14} {spread(seconds)}  {memory:.0f} MB")

@@ -33,6 +33,8 @@ FAULTS = [
     Fault("uneven_steps", 3, "deadlock", "uneven-steps", (1,), ("DistributedDataParallel",)),
     Fault("group_order", 3, "deadlock", "group-order", (0, 1), ("group 1", "group 2")),
     Fault("receive_cycle", 3, "deadlock", "send-receive-cycle", (0, 1), ("from rank 0",)),
+    Fault("irecv_cycle", 3, "deadlock", "send-receive-cycle", (0, 1), ("rank 0 with tag 5",)),
+    Fault("beside_monitor", 2, "stall", "rank-asleep", (1,), ("`trainer`",)),
     Fault("late_to_init", 2, "stall", "rank-asleep", (1,), ("init_process_group",)),
     Fault("partial_new_group", 3, "deadlock", "new-group-mismatch", (0,), ("new_group",)),
     Fault("never_launched", 2, "deadlock", "rank-never-launched", (2,), ("init_process_group",)),

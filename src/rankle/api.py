@@ -6,8 +6,9 @@ from rankle import storage
 from rankle.analysis.diagnose import diagnose
 from rankle.collect.observe import observe
 from rankle.model.errors import RankleError
-from rankle.model.report import Certainty, Report, Verdict
+from rankle.model.report import Report, Verdict
 from rankle.model.snapshot import Snapshot
+from rankle.model.threads import WaitKind
 
 __all__ = ["capture", "diagnose", "load", "save"]
 
@@ -23,10 +24,11 @@ def capture(*pids: int) -> Snapshot:
     if not pids:
         raise RankleError("give the pid of the job's launcher, or of one of its ranks")
     snapshot = observe(pids, _FIRST_LOOK)
-    if _is_settled(snapshot, diagnose(snapshot)):
+    report = diagnose(snapshot)
+    if _is_settled(snapshot, report):
         return snapshot
     try:
-        return observe(pids, _SECOND_LOOK)
+        return observe(pids, _FIRST_LOOK if report.verdict is Verdict.DEADLOCK else _SECOND_LOOK)
     except RankleError:
         return snapshot  # The job has ended meanwhile.
 
@@ -35,8 +37,13 @@ def _is_settled(snapshot: Snapshot, report: Report) -> bool:
     """Whether watching for longer could not change the verdict."""
     if report.verdict is Verdict.HEALTHY:
         return any(process.history and process.history.advanced for process in snapshot.processes)
-    proven = bool(report.findings) and report.findings[0].certainty is Certainty.PROVEN
-    return proven and report.verdict is not Verdict.STALL
+    # Threads that sleep on each other stay so, but a spin may be about to end.
+    threads = (thread for process in snapshot.processes for thread in process.threads)
+    spinning = any(
+        (thread.wait and thread.wait.kind is WaitKind.SPIN) or (thread.call and thread.call.polls)
+        for thread in threads
+    )
+    return report.verdict in (Verdict.DEADLOCK, Verdict.FAILURE) and not spinning
 
 
 def save(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:

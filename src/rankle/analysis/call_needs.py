@@ -55,9 +55,10 @@ class CallNeeds:
                 self._calls[actor.rank].append((actor, call))
 
     def add(self) -> None:
-        for rank, calls in self._calls.items():
-            for actor, call in calls:
-                self._needs[actor] = self._need(rank, actor, call)
+        waiters = [(rank, *each) for rank, calls in self._calls.items() for each in calls]
+        # The first waiter decides which threads a call expects, so the library's own come last.
+        for rank, actor, call in sorted(waiters, key=lambda each: not each[1].thread.python):
+            self._needs[actor] = self._need(rank, actor, call)
 
     def _need(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
         if call.kind is CallKind.RENDEZVOUS:
@@ -165,8 +166,9 @@ class CallNeeds:
     def _exchange(self, rank: int, actor: Actor, call: Call, peer: int) -> Need[Node]:
         def answers(other: Call) -> bool:
             opposite = {call.kind, other.kind} == {CallKind.SEND, CallKind.RECEIVE}
-            same = (other.group, other.tag) == (call.group, call.tag)
-            return opposite and same and (other.peer == rank or other.any_source)
+            groups = {other.group, call.group}
+            same = other.tag == call.tag and (None in groups or len(groups) == 1)
+            return opposite and same and other.peer in (rank, None)
 
         under_way = any(map(answers, self._calls_of(peer)))
         if under_way or is_transferring(self._job, rank) or is_transferring(self._job, peer):

@@ -8,6 +8,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from rankle.analysis import phrases
+from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.graph import Drainage, WaitGraph
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Mismatch, Node
@@ -63,6 +64,11 @@ class Cause:
         """Those outside the root."""
         return {actor.rank for actor in self.victims if actor.rank is not None} - self.ranks
 
+    @cached_property
+    def awaited(self) -> bool:
+        """Whether another rank waits for the root."""
+        return bool(self.waiting_ranks) or any(map(blocked_call, self.victims))
+
     @property
     def stuck(self) -> bool:
         return self.root[0] in self.graph.stuck
@@ -76,12 +82,13 @@ class Cause:
         needs = (self.graph.needs.get(node) for node in (*self.root, *self.upstream))
         inferred = any(need and not need.observed for need in needs)
         limits = [explanation.at_most, Certainty.LIKELY if inferred else Certainty.PROVEN]
+        waiting = self.waiting_ranks | (self.ranks if culprits else set())
         return Finding(
             code=explanation.code,
             headline=explanation.headline,
             certainty=max(limits, key=list(Certainty).index),
             culprit_ranks=tuple(sorted(culprits)),
-            waiting_ranks=tuple(sorted((self.ranks | self.waiting_ranks) - culprits)),
+            waiting_ranks=tuple(sorted(waiting - culprits)),
             places=_places(explanation.first_places, everyone, culprits),
             evidence=(*explanation.facts, *self._chain(everyone)),
             help=explanation.help,

@@ -28,7 +28,7 @@ def explain_cycle(cause: Cause) -> Explanation:
     ):
         if explanation := rule(cause):
             return explanation
-    first = cause.actors[0]
+    first = min(cause.actors, key=lambda actor: actor.wait_kind in (WaitKind.JOIN, WaitKind.CHILD))
     return _deadlock(
         cause,
         "wait-cycle",
@@ -79,8 +79,12 @@ def _gil(cause: Cause) -> Explanation | None:
             "release the GIL around this wait (`Py_BEGIN_ALLOW_THREADS`, "
             "`py::gil_scoped_release`, or `ctypes.CDLL` in place of `PyDLL`)"
         )
+    guessed = holder.wait_kind in (WaitKind.NATIVE, WaitKind.SPIN)
+    facts = ["what should end the holder's wait is not recorded; no other thread can run"] * guessed
     first = [(holder, holder.frame)] if holder.frame else []
-    return Explanation("gil-deadlock", Verdict.DEADLOCK, headline, advice, cause.ranks, (), first)
+    return Explanation(
+        "gil-deadlock", Verdict.DEADLOCK, headline, advice, cause.ranks, facts, first
+    )
 
 
 def _full_pipe(cause: Cause) -> Explanation | None:
@@ -91,7 +95,7 @@ def _full_pipe(cause: Cause) -> Explanation | None:
                 cause,
                 "full-pipe",
                 f"{phrases.name(writer)} is blocked on a full pipe that "
-                f"{phrases.name(readers[0])} does not read: it {cause.doing(readers[0])}",
+                f"{phrases.name(readers[0])} does not read",
                 "read the pipe or queue before you wait: use `communicate()` or `subprocess.run`, "
                 "drain a queue before `join()`, or send the output to a file",
             )
@@ -191,17 +195,22 @@ def _exchanges(cause: Cause) -> Explanation | None:
         "pair each send with a receive of the same tag, and let one side receive first; "
         "or post both with `isend` and `irecv` before waiting"
     )
+    # Where a peer is unknown, every rank seems to be in the cycle, and not all need be.
+    unread = any(a.call and a.call.peer is None and not a.call.any_source for a in exchanging)
+    if unread and len(cause.ranks) > 2:
+        headline = f"{ranks_do(ranks, 'waits to send or receive')}, and every rank is blocked"
+        facts = ["the peers of these calls could not be read, so the cycle among them is unknown"]
+        return Explanation("send-receive-cycle", Verdict.DEADLOCK, headline, advice, (), facts)
     if len(exchanging) == len(cause.actors) > 1:
         operations = sorted({f"`{actor.call.operation}`" for actor in exchanging if actor.call})
         headline = f"{name_ranks(ranks)} wait for each other in {listed(operations)}"
         return _deadlock(cause, "send-receive-cycle", headline, advice)
-    # Where a peer is unknown, every rank seems to be in the cycle. Only these surely are.
     vague = any(isinstance(node, Anyone) and len(node.ranks) > 1 for node in cause.root)
     first = exchanging[0]
     return Explanation(
         "send-receive-cycle" if vague and len(ranks) > 1 else "unmatched-send-receive",
         Verdict.DEADLOCK,
-        f"{phrases.name(first)} {cause.doing(first)}, and no rank is left to answer",
+        f"{phrases.name(first)} {cause.doing(first)}, and every rank that could answer is blocked",
         advice,
         ranks if vague else cause.ranks,
         first_places=[(actor, actor.frame) for actor in exchanging if actor.frame],

@@ -17,11 +17,9 @@ from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting, Mismatch, Node
 from rankle.analysis.settings import disagreements
 from rankle.analysis.sinks import explain_absence, explain_sink, explain_unfinished
 from rankle.analysis.stacks import merged_stacks
-from rankle.knowledge import torch
-from rankle.knowledge.framework import any_at
 from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
 from rankle.model.snapshot import Gap, Role, Snapshot, State
-from rankle.model.threads import WaitKind
+from rankle.model.threads import Motion, WaitKind
 from rankle.model.wording import name_ranks
 
 _GRAVITY = (Verdict.FAILURE, Verdict.DEADLOCK, Verdict.STALL, Verdict.INCONCLUSIVE)
@@ -38,11 +36,11 @@ def diagnose(snapshot: Snapshot) -> Report:
     """Says what a snapshot means. The same snapshot always gives the same report."""
     job = Job(snapshot)
     graph = _build_graph(job)
-    causes = list(_causes(job, graph, graph.drains(job.leads)))
-    signs = list(filter(None, map(_sign_of_health, causes)))
-    open_causes = [cause for cause in causes if not _sign_of_health(cause)]
-    if signs:
-        # Beside a rank that gets on, one that rests and holds nobody up is no fault.
+    causes = list(_causes(job, graph, graph.drains(_leads(job))))
+    signs = list(filter(None, map(progress.sign_of_health, causes)))
+    open_causes = [cause for cause in causes if not progress.sign_of_health(cause)]
+    if signs or any(cause.awaited or cause.stuck for cause in open_causes):
+        # Beside real progress or a real fault, a rank that holds nobody up is of no interest.
         open_causes = [cause for cause in open_causes if not _holds_nobody_up(cause)]
     judged = list(map(_judge, open_causes))
     aside = list(map(_judge, _background_deadlocks(job, graph, causes)))
@@ -89,6 +87,17 @@ def _build_graph(job: Job) -> WaitGraph[Node]:
     return WaitGraph(needs)
 
 
+def _leads(job: Job) -> list[Actor]:
+    """Main threads, and threads that communicate on behalf of one that merely waits or polls."""
+    stand_ins = [
+        actor
+        for actor in job.actors
+        if actor.thread.python and not actor.is_main and blocked_call(actor)
+        if job.actors_of(actor.process)[0].thread.motion is not Motion.MOVING
+    ]
+    return [*job.leads, *stand_ins]
+
+
 def _causes(job: Job, graph: WaitGraph[Node], drainage: Drainage[Node]) -> Iterator[Cause]:
     """Ranks that are roots for the same reason, at the same place, make one cause."""
     alike: dict[Hashable, list[Node]] = defaultdict(list)
@@ -99,9 +108,7 @@ def _causes(job: Job, graph: WaitGraph[Node], drainage: Drainage[Node]) -> Itera
         elif isinstance(node, Actor):
             awaited = bool(drainage.waiters.get(node))
             state = node.wait_kind, node.process.state, node in graph.stuck, awaited
-            sign = bool(
-                progress.communicates(job, node.rank) or progress.keeps_pace(job, node.rank)
-            )
+            sign = bool(progress.takes_part(job, node.rank))
             what = node.thread.wait.what if node.thread.wait and node.leads_rank else ""
             alike[node.leads_rank, node.frame, state, sign, what, node.thread.raised].append(node)
         elif isinstance(node, Absentee):
@@ -127,23 +134,9 @@ def _background_deadlocks(job: Job, graph: WaitGraph[Node], known: list[Cause]) 
     ]
 
 
-def _sign_of_health(cause: Cause) -> str | None:
-    job, node = cause.job, cause.root[0]
-    if cause.stuck or isinstance(node, Absentee) or any(actor.halted for actor in cause.actors):
-        return None
-    if any(any_at(actor.thread.python, torch.AGENT_RENDEZVOUS) for actor in cause.actors):
-        return None
-    ranks = node.present if isinstance(node, Meeting) else sorted(cause.ranks)
-    for rank in ranks:
-        if sign := progress.communicates(job, rank) or progress.keeps_pace(job, rank):
-            return sign
-    awaited = any(blocked_call(actor) or actor.rank not in cause.ranks for actor in cause.victims)
-    return None if awaited else next(filter(None, map(progress.works, cause.actors)), None)
-
-
 def _holds_nobody_up(cause: Cause) -> bool:
     halted = any(actor.halted for actor in cause.actors)
-    return bool(cause.actors) and not (cause.stuck or halted or cause.waiting_ranks)
+    return bool(cause.actors) and not (cause.stuck or halted or cause.awaited)
 
 
 def _judge(cause: Cause) -> _Judged:
@@ -159,7 +152,14 @@ def _explain(cause: Cause) -> Explanation:
             return explanation
         way_out = "a time-out, another thread or something outside the job may yet end these waits"
         facts = [*explanation.facts, way_out]
-        return replace(explanation, verdict=Verdict.STALL, facts=facts, at_most=Certainty.LIKELY)
+        headline = f"for now, {explanation.headline}"
+        return replace(
+            explanation,
+            verdict=Verdict.STALL,
+            headline=headline,
+            facts=facts,
+            at_most=Certainty.POSSIBLE,
+        )
     if isinstance(node, Mismatch):
         return explain_mismatch(cause, node)
     if isinstance(node, Absentee):

@@ -6,6 +6,7 @@ from rankle.analysis.graph import Need
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Node
 from rankle.knowledge import catalog, cpython, glibc
+from rankle.model.snapshot import Role
 from rankle.model.threads import Gil, Wait, WaitKind
 
 # A wait that gives up sooner than this is part of a program's normal course.
@@ -27,8 +28,12 @@ def local_need(job: Job, actor: Actor) -> Need[Node] | None:
     may_end_alone = gives_up or wait.outside is not None
     if wait.kind is WaitKind.WORKERS:
         on = _at_work(on)
+    elif wait.kind is WaitKind.EVENT:
+        # The parent that made a shared event could set it, but is seldom the one meant to.
+        helpers += _at_work(on)
+        on = [n for n in _at_work(on) if not _is_launcher(n) or _is_launcher(actor)]
     elif wait.kind not in _OWNED:
-        on = _at_work(on) or ([] if wait.kind is WaitKind.EVENT else on)
+        on = _at_work(on) or on
     ownerless = wait.kind in (WaitKind.EVENT, WaitKind.WORKERS)
     if ownerless or not (on or wait.owner_gone):
         # Anything that runs nearby might end it: a thread, a child, a signal's handler.
@@ -47,6 +52,10 @@ def local_need(job: Job, actor: Actor) -> Need[Node] | None:
 
 def _at_work(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if not (isinstance(node, Actor) and node.idle)]
+
+
+def _is_launcher(node: Node) -> bool:
+    return isinstance(node, Actor) and node.process.role is Role.LAUNCHER
 
 
 def _native_need(job: Job, actor: Actor, wait: Wait) -> Need[Node]:

@@ -6,7 +6,7 @@ from rankle.analysis.divergence import branch_facts, fork_between, minority
 from rankle.analysis.nodes import Actor, Difference, Mismatch, Side
 from rankle.knowledge import torch
 from rankle.model.report import Certainty, Verdict
-from rankle.model.wording import ranks_do
+from rankle.model.wording import name_ranks, ranks_do
 
 _ADVICE = {
     Difference.OPERATION: (
@@ -33,6 +33,12 @@ def explain_mismatch(cause: Cause, mismatch: Mismatch) -> Explanation:
     facts = []
     if one and other:
         facts = branch_facts(odd.ranks, one, other) or branch_facts(usual.ranks, other, one)
+    facts += [
+        f"the `{side.operation}` of {name_ranks(side.ranks)} is DistributedDataParallel's own; "
+        "to run a model on some ranks only, call `model.module`"
+        for side, actor in actors.items()
+        if actor and side.operation == "broadcast" and torch.in_data_parallel_step(actor.thread)
+    ]
     if len(odd.ranks) == len(usual.ranks):
         facts.append("the sides are equal in number, so either may be the wrong one")
     culprits = minority([side.ranks for side in sides])

@@ -176,7 +176,9 @@ def _in_wait(actor: Actor, wait: Wait, others: str) -> str:
     if kind is WaitKind.SLEEP:
         if actor.thread.motion not in (Motion.STILL, Motion.UNKNOWN):
             return "is still running, in a loop that mostly sleeps"
-        return "is asleep" + (f" for another {duration(wait.timeout)}" if wait.timeout else "")
+        return "is asleep" + (
+            f", for at most {duration(wait.timeout)} more" if wait.timeout else ""
+        )
     if kind in (WaitKind.GIL, WaitKind.MUTEX, WaitKind.LOCK, WaitKind.FILE_LOCK):
         what = f"the lock on {what}" if kind is WaitKind.FILE_LOCK else what
         holder = "a thread that is gone" if wait.owner_gone else others or wait.outside
@@ -196,9 +198,12 @@ def _in_wait(actor: Actor, wait: Wait, others: str) -> str:
         return f"waits for the terminal ({what})"
     if kind is WaitKind.KERNEL:
         return "is in uninterruptible sleep" + (f" in the kernel's `{what}`" if what else "")
+    if kind is WaitKind.EVENT and wait.timeout and not others:
+        return f"is asleep, for at most {duration(wait.timeout)} more, on {what}"
     if kind is WaitKind.WORKERS:
         return f"waits for {what}"
-    return f"waits on {what}" + (f", which {others} can end" if others else "")
+    limit = f" for at most {duration(wait.timeout)}" if wait.timeout else ""
+    return f"waits on {what}{limit}" + (f", which {others} can end" if others else "")
 
 
 def is_users(frame: Frame) -> bool:

@@ -1,11 +1,17 @@
 """Signs that a rank is getting on with its work."""
 
+import heapq
 import itertools
 
+from msgspec.structs import replace
+
 from rankle.analysis.call_needs import blocked_call, is_transferring
+from rankle.analysis.cause import Cause
 from rankle.analysis.job import Job
-from rankle.analysis.nodes import Actor
-from rankle.model.snapshot import History
+from rankle.analysis.nodes import Absentee, Actor, Meeting
+from rankle.knowledge import torch
+from rankle.knowledge.framework import any_at
+from rankle.model.snapshot import Collective, History
 from rankle.model.threads import CallKind, Motion
 from rankle.model.wording import duration
 
@@ -13,55 +19,86 @@ _PACE_ALLOWANCE = 1.5
 _DATA_CALLS = (CallKind.COLLECTIVE, CallKind.SEND, CallKind.RECEIVE, CallKind.PENDING)
 
 
-def communicates(job: Job, rank: int | None) -> str | None:
-    """How the rank was seen to take part in the job, if it was."""
-    process = job.ranks.get(rank) if rank is not None else None
-    if process is None or rank is None:
+def sign_of_health(cause: Cause) -> str | None:
+    """Why the waits that end at this root are no fault, if they are not."""
+    node = cause.root[0]
+    if cause.stuck or isinstance(node, Absentee):
         return None
-    if process.history and process.history.advanced:
+    if any(a.halted or any_at(a.thread.python, torch.AGENT_RENDEZVOUS) for a in cause.actors):
+        return None
+    # When ranks wait for one thread, what the rank's other threads get done is no excuse.
+    concerned = {*cause.actors, *cause.victims} if cause.awaited and cause.actors else None
+    for rank in node.present if isinstance(node, Meeting) else sorted(cause.ranks):
+        if sign := takes_part(cause.job, rank, concerned):
+            return sign
+    return None if cause.awaited else next(filter(None, map(_works, cause.actors)), None)
+
+
+def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) -> str | None:
+    if rank is None or (process := job.ranks.get(rank)) is None:
+        return None
+    actors = job.actors_of(process)
+    aside = {a.thread.tid for a in actors if concerned is not None and a not in concerned}
+    history = process.history and _without(process.history, aside, job.snapshot.watched_for)
+    if history and history.advanced:
         return "collectives were issued while the job was watched"
-    for actor in job.actors_of(process):
-        in_call = actor.thread.python and actor.call and actor.call.kind in _DATA_CALLS
-        ran = actor.thread.motion not in (Motion.STILL, Motion.UNKNOWN)
-        if in_call and ran and not blocked_call(actor):
-            return "messages were exchanged while the job was watched"
-    return "data was being transferred" if is_transferring(job, rank) else None
+    if any(_exchanges(actor) for actor in actors if actor.thread.tid not in aside):
+        return "messages were exchanged while the job was watched"
+    if is_transferring(job, rank) and not (process.history and process.history.advanced):
+        return "data was being transferred while the job was watched"
+    if history and history.quiet_for is not None:
+        usual = _usual_pause(history)
+        if history.quiet_for <= usual * _PACE_ALLOWANCE:
+            return (
+                f"the job keeps its usual pace: rank {rank} is {duration(history.quiet_for)} "
+                f"into a step of about {duration(usual)}"
+            )
+    return None
 
 
-def keeps_pace(job: Job, rank: int | None) -> str | None:
-    process = job.ranks.get(rank) if rank is not None else None
-    history = process.history if process else None
-    if history is None or history.quiet_for is None:
-        return None
-    usual = usual_pause(history)
-    if history.quiet_for > usual * _PACE_ALLOWANCE:
-        return None
-    return (
-        f"the job keeps its usual pace: rank {rank} is {duration(history.quiet_for)} into "
-        f"a step of about {duration(usual)}"
+def _exchanges(actor: Actor) -> bool:
+    in_call = actor.thread.python and actor.call and actor.call.kind in _DATA_CALLS
+    ran = actor.thread.motion not in (Motion.STILL, Motion.UNKNOWN)
+    return bool(in_call) and ran and not blocked_call(actor)
+
+
+def _without(history: History, threads: set[int], watched_for: float) -> History:
+    calls = tuple(call for call in history.calls if call.thread not in threads)
+    if len(calls) == len(history.calls):
+        return history
+    if not calls or history.quiet_for is None:
+        return History()
+    quiet_for = history.quiet_for + _interval(calls[-1], history.calls[-1])
+    pauses = heapq.nlargest(2, itertools.starmap(_interval, itertools.pairwise(calls)))
+    advanced = history.advanced and quiet_for < history.quiet_for + watched_for
+    return replace(
+        history, calls=calls, pauses=tuple(pauses), quiet_for=quiet_for, advanced=advanced
     )
 
 
-def usual_pause(history: History) -> float:
+def _interval(earlier: Collective, later: Collective) -> float:
+    return later.issued_at - earlier.issued_at if later.issued_at and earlier.issued_at else 0.0
+
+
+def _usual_pause(history: History) -> float:
     """A pause counts if it has come twice, or followed the same call the last time round.
 
     A single long one elsewhere, as at start-up, says nothing of the pace.
     """
     recurring = history.pauses[1] if len(history.pauses) > 1 else 0.0
-    last = history.calls[-1] if history.calls else None
     for later, earlier in itertools.pairwise(reversed(history.calls)):
-        alike = last and all(
-            getattr(earlier, name) == getattr(last, name)
-            for name in ("group", "operation", "shapes")
-        )
-        if alike and later.issued_at and earlier.issued_at:
-            return max(recurring, later.issued_at - earlier.issued_at)
+        if _kind(earlier) == _kind(history.calls[-1]):
+            return max(recurring, _interval(earlier, later))
     return recurring
 
 
-def works(actor: Actor) -> str | None:
+def _kind(call: Collective) -> tuple[object, ...]:
+    return call.group, call.operation, call.shapes
+
+
+def _works(actor: Actor) -> str | None:
     """For a thread that no other rank waits for, moving on is progress enough."""
-    if actor.halted or actor.thread.motion in (Motion.STILL, Motion.UNKNOWN):
+    if actor.thread.motion in (Motion.STILL, Motion.UNKNOWN):
         return None
     if actor.thread.motion is Motion.MOVING and actor.thread.python:
         return "the code moved on while it was watched, and no rank waits for another"

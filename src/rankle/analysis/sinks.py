@@ -62,7 +62,8 @@ def explain_sink(cause: Cause) -> Explanation:
             "torchrun waits for the job's other nodes, and has started no rank",
             "start it on as many nodes as `--nnodes` says, with the same `--rdzv-id` and endpoint",
         )
-    code, advice = _STALLS.get(actor.wait_kind, _UNANSWERED)
+    timed = actor.wait_kind is WaitKind.EVENT and actor.thread.wait and actor.thread.wait.timeout
+    code, advice = _STALLS.get(WaitKind.SLEEP if timed else actor.wait_kind, _UNANSWERED)
     starved = [
         each for each in cause.job.actors_of(actor.process) if each.wait_kind is WaitKind.GIL
     ]
@@ -72,6 +73,8 @@ def explain_sink(cause: Cause) -> Explanation:
         facts.append(f"{phrases.name(actor)} keeps the GIL from {phrases.thread_name(starved[0])}")
     if (wait := actor.thread.wait) and wait.kind is WaitKind.FILE and wait.outside:
         facts.append(f"the wait on {wait.what} is for {wait.outside}")
+    if wait and wait.kind is WaitKind.EVENT and wait.timeout is None:
+        facts.append(f"no other thread is seen to use {wait.what}: the one that did may have died")
     main = cause.job.main_of(actor.rank) if actor.rank is not None else None
     waiter = next((each for each in cause.victims if each.leads_rank and each.call), None)
     if main and waiter and waiter.rank != main.rank:
@@ -81,7 +84,8 @@ def explain_sink(cause: Cause) -> Explanation:
             left = ranks_do(cause.ranks, f"has left the loop at line {line}")
             facts.append(f"{left} and rank {waiter.rank} has not: the step counts may be uneven")
             advice = UNEVEN_ADVICE if torch.in_data_parallel_step(waiter.thread) else advice
-    if main and main.process.history and (quiet := main.process.history.quiet_for):
+    history = main.process.history if main else None
+    if history and not history.advanced and (quiet := history.quiet_for):
         facts.append(f"rank {actor.rank} issued its last collective {duration(quiet)} ago")
     # With nobody waiting, that all ranks are at one place says nothing against any of them.
     unremarkable = not cause.victims and actor.wait_kind in (None, WaitKind.SLEEP)

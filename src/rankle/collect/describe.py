@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from rankle.collect import procfs, recorder
 from rankle.collect.cpython.objects import Object
+from rankle.collect.gloo_peers import with_peer
 from rankle.collect.job import Member
 from rankle.collect.lock_waits import python_thread_objects
 from rankle.collect.sampling import Watch, WatchedThread
@@ -15,7 +16,7 @@ from rankle.collect.torch_state import TorchState
 from rankle.collect.waits import Waits
 from rankle.knowledge import catalog, cpython, secrets, torch
 from rankle.model.snapshot import Gap, History, Process, Role, State
-from rankle.model.threads import CallKind, Raised, Thread
+from rankle.model.threads import CallKind, Motion, Raised, Thread
 
 _LONGEST_COMMAND = 400
 _LONGEST_MESSAGE = 300
@@ -67,6 +68,10 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
         )
         if call := catalog.call_of(thread):
             call = torch_state.detail(call, watched.state.frames if watched.state else [])
+            started_earlier = call.operation in ("isend", "irecv") and thread.motion is Motion.STILL
+            if started_earlier and watched.syscall and member.rank is not None:
+                futex = next(iter(watched.syscall.arguments), 0)
+                call = with_peer(call, target.memory, futex, member.rank, torch_state.groups)
         threads.append(replace(thread, call=call))
     caught = int(procfs.fields(f"/proc/{watch.pid}/status")["SigCgt"], 16)
     process = replace(
@@ -102,7 +107,8 @@ def _history(
     )
     try:
         if target.recorders:
-            if history := recorder.read_history(target.memory.fresh(), target.recorders):
+            tids = {t.state.ident: t.tid for t in watch.threads.values() if t.state and t.python}
+            if history := recorder.read_history(target.memory.fresh(), target.recorders, tids):
                 return replace(history, advanced=watch.advanced), []
             why, remedy = "the recorder is switched off", "unset TORCH_FR_BUFFER_SIZE"
     except recorder.UnknownRecorder:

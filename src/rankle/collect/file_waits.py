@@ -91,7 +91,9 @@ class OpenFiles:
             peer, what = sockets.unix_peer(inode), f"socket:[{inode}]"
         holders = list(self._holding(f"socket:[{peer}]"))
         # An event loop's pair of sockets to itself is written by signal handlers and callbacks.
-        if all(other is watch for other, _ in holders) or f"socket:[{peer}]" in self._outsiders:
+        if holders and all(other is watch for other, _ in holders):
+            return Wait(WaitKind.POLL, "its own event loop", outside="a callback")
+        if not holders or f"socket:[{peer}]" in self._outsiders:
             return Wait(WaitKind.SOCKET, what, outside="a peer outside the job")
         return _with_users(Wait(WaitKind.SOCKET, what), holders, thread)
 

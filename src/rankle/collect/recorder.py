@@ -9,6 +9,7 @@ import itertools
 import re
 import struct
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rankle.collect.binaries import AddressSpace
@@ -26,7 +27,7 @@ _ENTRIES, _CAPACITY, _ISSUED = 48, 72, 88
 # An entry is 512 bytes. Before `reset_epoch_` followed the id it was 504, and all else 8 lower.
 _ENTRY_SIZES = (512, 504)
 _GROUP, _SEQUENCE, _P2P_SEQUENCE, _NAME, _CREATED, _IS_P2P = 56, 88, 96, 112, 176, 192
-_INPUT_DIMENSIONS, _INPUT_TYPES, _SIZES, _RETIRED = 240, 288, 384, 504
+_INPUT_DIMENSIONS, _INPUT_TYPES, _SIZES, _THREAD, _RETIRED = 240, 288, 384, 464, 504
 
 _KEPT = 128
 _PAUSES_KEPT = 4
@@ -53,8 +54,8 @@ def calls_issued(memory: Memory, pointers: list[int]) -> int:
     return sum(memory.word(recorder + _ISSUED) for recorder in recorders)
 
 
-def read_history(memory: Memory, pointers: list[int]) -> History | None:
-    """None if recording is switched off. Raises `UnknownRecorder`."""
+def read_history(memory: Memory, pointers: list[int], tids: Mapping[int, int]) -> History | None:
+    """`tids` is by pthread_t. None if recording is switched off. Raises `UnknownRecorder`."""
     calls: list[Collective] = []
     times: list[float] = []
     issued = 0
@@ -64,7 +65,7 @@ def read_history(memory: Memory, pointers: list[int]) -> History | None:
         count, entries = _entries(memory, recorder)
         issued += count
         times += (entry.created for entry in entries)
-        calls += _worth_keeping(entries)
+        calls += _worth_keeping(entries, tids)
     times.sort()
     pauses = (later - earlier for earlier, later in itertools.pairwise(times))
     return History(
@@ -107,7 +108,7 @@ class _Entry:
     def created(self) -> float:
         return self.word(_CREATED) / 1e9
 
-    def decode(self) -> Collective:
+    def decode(self, tids: Mapping[int, int]) -> Collective:
         name = self.string(_NAME)
         if not _PROFILING_NAME.fullmatch(name):
             raise Unreadable(self.address)
@@ -125,6 +126,7 @@ class _Entry:
             shapes=tuple(tuple(itertools.islice(sizes, max(0, rank))) for rank in dimensions),
             dtypes=tuple(torch.dtype_name(code) for code in codes),
             issued_at=self.created,
+            thread=tids.get(self.word(_THREAD)),
         )
 
 
@@ -147,13 +149,13 @@ def _entries(memory: Memory, recorder: int) -> tuple[int, list[_Entry]]:
     return issued, sorted(entries, key=lambda entry: entry.data[7::-1])
 
 
-def _worth_keeping(entries: list[_Entry]) -> list[Collective]:
+def _worth_keeping(entries: list[_Entry], tids: Mapping[int, int]) -> list[Collective]:
     calls, groups, failures = [], set(), 0
     for age, entry in enumerate(reversed(entries)):
         try:
-            stream = entry.string(_GROUP), entry.flag(_IS_P2P)
+            stream = entry.string(_GROUP), entry.flag(_IS_P2P), entry.word(_THREAD)
             if age < _KEPT or stream not in groups or not entry.flag(_RETIRED):
-                calls.append(entry.decode())
+                calls.append(entry.decode(tids))
             groups.add(stream)
         except Unreadable:
             failures += 1

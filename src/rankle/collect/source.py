@@ -35,7 +35,8 @@ class Source:
                 loops.append(node.lineno)
             elif isinstance(node, ast.If) and frame.line >= node.body[0].lineno:
                 in_else = frame.line > (node.body[-1].end_lineno or 0)
-                guard = f"{'else of ' * in_else}if {ast.unparse(node.test)}"
+                test = ast.unparse(node.test)
+                guard = f"if not ({test})" if in_else else f"if {test}"
         text = self.lines[frame.line - 1].strip()
         return replace(frame, source=_safe(text), loops=tuple(loops), guard=guard and _safe(guard))
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from rankle.knowledge import cpython, glibc, gloo, mpi, nccl, torch
 from rankle.knowledge.framework import any_at, any_named
@@ -74,6 +75,7 @@ def user_frames(frames: Sequence[Frame]) -> list[Frame]:
 
 def own_frame(frames: Sequence[Frame]) -> Frame | None:
     """The innermost Python frame that the user can change, or the nearest thing to it."""
+    frames = list(takewhile(lambda frame: not cpython.FORKS.matches(frame), frames)) or frames
     named = [frame for frame in user_frames(frames) if not (frame.file or "").startswith("<")]
     installed = [
         frame

@@ -33,11 +33,13 @@ class Collective(Record, frozen=True):
     dtypes: tuple[str, ...] = ()
     issued_at: float | None = None
     """Seconds since the epoch, on the rank's own clock."""
+    thread: int | None = None
+    """The Python thread that issued it, if that is still alive."""
 
 
 class History(Record, frozen=True):
     calls: tuple[Collective, ...] = ()
-    """Oldest first: the latest calls, every unfinished one, and the last of each group."""
+    """Oldest first: the latest, the unfinished, and each thread's last in each group."""
     issued: int = 0
     """How many calls the rank has ever issued."""
     wrapped: bool = False

@@ -85,7 +85,7 @@ class Wait(Record, frozen=True):
     outside: str | None = None
     """What could end it from beyond the job, if anything."""
     timeout: float | None = None
-    """Seconds until it ends by itself."""
+    """It ends by itself within this many seconds."""
     owner_gone: bool = False
     """The resource is held by a thread that does not exist in this process."""
     taken_at: Frame | None = None

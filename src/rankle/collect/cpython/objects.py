@@ -16,7 +16,7 @@ Answer = TypeVar("Answer")
 
 _TYPE, _SIZE = 8, 16
 _TYPE_NAME, _TYPE_BASIC_SIZE, _TYPE_FLAGS, _TYPE_DICT_OFFSET = 24, 32, 168, 288
-_INLINE_VALUES, _MANAGED_DICT = 1 << 2, 1 << 4
+_INLINE_VALUES, _MANAGED_DICT, _HEAP_TYPE = 1 << 2, 1 << 4, 1 << 9
 _INT, _LIST, _TUPLE, _BYTES, _STR, _DICT, _EXCEPTION, _CLASS = (1 << bit for bit in range(24, 32))
 _MOST_ITEMS = 200_000
 _LONGEST_TEXT = 4096
@@ -98,6 +98,9 @@ class Object:
     def is_exception(self) -> bool:
         return self._is(_EXCEPTION)
 
+    def has_python_class(self) -> bool:
+        return self._is(_HEAP_TYPE) and "." not in self.type_name()
+
     def is_class(self) -> bool:
         return self._is(_CLASS)
 
@@ -170,10 +173,16 @@ class Object:
         at = self.heap.at
         return {at(key).text(): at(value) for key, value in self._attribute_addresses()}
 
+    def class_attributes(self) -> dict[str, "Object"]:
+        return self.field(_TYPE).attributes()
+
     def attribute(self, *path: str) -> "Object":
         found = self
         for name in path:
-            found = self._find(found._attribute_addresses(), name)
+            own = self._find(found._attribute_addresses(), name)
+            found = (
+                own if own.address else self._find(found.field(_TYPE)._attribute_addresses(), name)
+            )
         return found
 
     def _find(self, table: list[tuple[int, int]], name: str) -> "Object":

@@ -66,13 +66,15 @@ class Reach:
 
 def _parts(value: Object, mentioned: set[str]) -> Iterator[tuple[str, Object]]:
     kind = value.type_name()
-    if kind in _LEAVES or value.is_class() or value.length() > _LARGEST_CONTAINER:
+    if kind in _LEAVES or value.length() > _LARGEST_CONTAINER:
         return
     if kind in BOUND_METHODS:
         yield "", value.field(BOUND_SELF)
     elif kind == "function":
         closure = value.field(value.heap.layout.function_closure)
         yield from (("", cell.field(16)) for cell in closure.items())
+    elif value.is_class():
+        yield from _shared(value.attributes(), mentioned)
     elif kind == "module":
         if cpython.is_user_file(value.attribute("__file__").text() or "<frozen >"):
             parts = value.attributes().items()
@@ -85,3 +87,12 @@ def _parts(value: Object, mentioned: set[str]) -> Iterator[tuple[str, Object]]:
         yield from ((f"[{index}]", item) for index, item in enumerate(value.items()))
         yield from (("[...]", item) for _, item in value.entries())
         yield from ((f".{name}", part) for name, part in value.attributes().items())
+        if value.has_python_class():
+            yield from _shared(value.class_attributes(), mentioned)
+
+
+def _shared(attributes: dict[str, Object], mentioned: set[str]) -> Iterator[tuple[str, Object]]:
+    """The data that a class keeps for all its instances."""
+    for name, part in attributes.items():
+        if name in mentioned and part.type_name() not in ("function", "property"):
+            yield f".{name}", part
