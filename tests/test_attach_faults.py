@@ -14,7 +14,7 @@ def test_fault_is_diagnosed(start, fault):
     _, report = job.settle(fault.code, waiting=fault.waiting)
     fault.check(report)
     assert len(report.findings) == 1
-    assert not report.gaps
+    assert not rankle.diagnose(job.glance()).gaps
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=script_of)
