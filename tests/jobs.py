@@ -8,10 +8,12 @@ import sys
 import time
 from pathlib import Path
 
+import msgspec
 import psutil
 
 import rankle
 from rankle.collect.observe import observe
+from rankle.model.report import Report
 
 SCENARIOS = Path(__file__).parent / "scenarios"
 RANKLE = [sys.executable, "-m", "rankle"]
@@ -40,6 +42,11 @@ def python(script, *arguments, interpreter=sys.executable):
     return [str(interpreter), str(SCENARIOS / f"{script}.py"), *arguments]
 
 
+def watched(command, *options):
+    """The command under `rankle run`, which writes report.json in the job's folder."""
+    return [*RANKLE, "run", "--json", "report.json", *options, "--", *command]
+
+
 def run_rankle(*arguments, **options):
     command = [*RANKLE, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
@@ -48,7 +55,8 @@ def run_rankle(*arguments, **options):
 def build_native_library(folder):
     library = Path(folder) / "libscenario.so"
     command = ["cc", "-g", "-O1", "-shared", "-fPIC", "-pthread", "-o", library]
-    subprocess.run([*command, SCENARIOS / "native.c"], check=True)
+    sources = [SCENARIOS / "native.c", SCENARIOS / "crashes.cpp"]
+    subprocess.run([*command, *sources, "-lstdc++"], check=True)
     return library
 
 
@@ -88,6 +96,16 @@ class Job:
             return len(pids) >= count and sorted(pids)
 
         return wait_until(ready, f"{count} processes to be ready")
+
+    def finish(self):
+        """The exit status of a watched job, and its report."""
+        status = self.process.wait(PATIENCE)
+        assert "Traceback" not in self.output() or "rankle/watch" not in self.output()
+        assert (self.folder / "report.json").exists(), self.output()
+        return status, msgspec.json.decode((self.folder / "report.json").read_bytes(), type=Report)
+
+    def incidents(self):
+        return sorted(self.folder.glob("rankle-incidents/*"))
 
     def pid_of(self, rank):
         notes = self.folder.glob("ready.*")

@@ -42,3 +42,7 @@ def join_job():
 
 def native(keep_gil=False):
     return (ctypes.PyDLL if keep_gil else ctypes.CDLL)(os.environ["SCENARIO_LIBRARY"])
+
+
+def told_rank():
+    return int(os.environ["RANK"])

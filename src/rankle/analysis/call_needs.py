@@ -182,7 +182,7 @@ class CallNeeds:
         members = self._job.members(waiter.process, unfinished[0].group)
         nodes = []
         for entry in unfinished:
-            key = "recorded", entry.group, members, entry.sequence
+            key = "recorded", entry.group, entry.backend, members, entry.sequence
             nodes.append(self._once(key, partial(self._recorded, waiter, entry, members)))
             if not self._needs[nodes[-1]].may_end_alone:
                 return nodes[-1]
@@ -190,14 +190,14 @@ class CallNeeds:
 
     def _recorded(self, waiter: Actor, entry: Collective, members: tuple[int, ...] | None) -> Node:
         ledger, group = self._ledger, entry.group
-        known = members or tuple(rank for rank in self._job.ranks if ledger.last(rank, group))
-        sides = {rank: call for rank in known if (call := ledger.call(rank, group, entry.sequence))}
+        known = members or tuple(rank for rank in self._job.ranks if ledger.last(rank, entry))
+        sides = {rank: call for rank in known if (call := ledger.counterpart(rank, entry))}
         roots = {
             rank: call.peer
             for rank in sides
             for call in self._calls_of(rank)
             if call.kind is CallKind.COLLECTIVE and call.group == group and call.peer is not None
-            if ledger.last(rank, group) == entry.sequence
+            if ledger.last(rank, entry) == entry.sequence
         }
         if mismatch := compare(sides, roots):
             self._needs[mismatch] = Need()
@@ -205,7 +205,7 @@ class CallNeeds:
 
         def has_joined(rank: int) -> bool:
             if ledger.knows(rank):
-                return ledger.last(rank, group) >= entry.sequence
+                return ledger.last(rank, entry) >= entry.sequence
             return any(call.group in (None, group) for call in self._calls_of(rank))
 
         collective = Call(CallKind.COLLECTIVE, entry.operation, group)

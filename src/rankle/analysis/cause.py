@@ -92,6 +92,7 @@ class Cause:
             places=_places(explanation.first_places, everyone, culprits),
             evidence=(*explanation.facts, *self._chain(everyone)),
             help=explanation.help,
+            permanent=self.stuck,
         )
 
     def _chain(self, actors: Sequence[Actor]) -> list[str]:

@@ -4,17 +4,21 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from rankle.analysis import phrases, progress
 from rankle.analysis.call_needs import CallNeeds, blocked_call
 from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.cycles import explain_cycle
 from rankle.analysis.exceptions import with_exception
+from rankle.analysis.failures import failure_findings, job_failure
 from rankle.analysis.graph import Drainage, Need, WaitGraph
 from rankle.analysis.job import Job
 from rankle.analysis.local_needs import local_need
 from rankle.analysis.mismatches import explain_mismatch
 from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting, Mismatch, Node
 from rankle.analysis.settings import disagreements
+from rankle.analysis.silent_mismatches import silent_mismatches
 from rankle.analysis.sinks import explain_absence, explain_sink, explain_unfinished
 from rankle.analysis.stacks import merged_stacks
 from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
@@ -36,24 +40,20 @@ def diagnose(snapshot: Snapshot) -> Report:
     """Says what a snapshot means. The same snapshot always gives the same report."""
     job = Job(snapshot)
     graph = _build_graph(job)
-    causes = list(_causes(job, graph, graph.drains(_leads(job))))
-    signs = list(filter(None, map(progress.sign_of_health, causes)))
-    open_causes = [cause for cause in causes if not progress.sign_of_health(cause)]
-    if signs or any(cause.awaited or cause.stuck for cause in open_causes):
-        # Beside real progress or a real fault, a rank that holds nobody up is of no interest.
-        open_causes = [cause for cause in open_causes if not _holds_nobody_up(cause)]
-    judged = list(map(_judge, open_causes))
-    aside = list(map(_judge, _background_deadlocks(job, graph, causes)))
     notes = list(disagreements(job))
-    if signs and not judged:
-        notes += [f"in the background, {each.finding.headline}" for each in aside]
+    if failures := failure_findings(job):
+        judged, signs = _after_failure(job, failures), list[str]()
     else:
-        judged += aside
-    judged.sort(key=_weight)
+        judged, signs, remarks = _judge_waits(job, graph)
+        notes += remarks
     if judged:
         verdict, summary = judged[0].verdict, judged[0].finding.headline
     elif signs:
         verdict, summary = Verdict.HEALTHY, signs[0]
+    elif snapshot.job_status == 0:
+        verdict, summary = Verdict.HEALTHY, "the job finished with status 0"
+    elif snapshot.interrupted:
+        verdict, summary = Verdict.INCONCLUSIVE, "the job was told to stop; no fault had been seen"
     else:
         verdict, summary = Verdict.INCONCLUSIVE, "no rank of the job could be looked at"
     findings = tuple(
@@ -73,6 +73,49 @@ def diagnose(snapshot: Snapshot) -> Report:
         notes=tuple(notes),
         stacks=merged_stacks(job, graph),
     )
+
+
+def _after_failure(job: Job, failures: list[Finding]) -> list[_Judged]:
+    """Once a rank has failed, the waits of the others say nothing new."""
+    mismatches = list(silent_mismatches(job, (), job_failed=True))
+    first = f"that made a rank fail: {failures[0].headline}"
+    causes = [
+        msgspec.structs.replace(finding, evidence=(*finding.evidence, first))
+        for finding, was_last in mismatches
+        if was_last and failures[0].code != "uncaught-exception"
+    ]
+    others = [finding for finding, _ in mismatches if not causes]
+    return [_Judged(Verdict.FAILURE, finding) for finding in (*causes, *failures, *others)]
+
+
+def _judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[_Judged], list[str], list[str]]:
+    """The findings, the signs of health, and remarks that are neither."""
+    causes = list(_causes(job, graph, graph.drains(_leads(job))))
+    excuses = [progress.sign_of_health(cause) for cause in causes]
+    signs = list(filter(None, excuses))
+    open_causes = [cause for cause, excuse in zip(causes, excuses, strict=True) if not excuse]
+    if signs or any(cause.awaited or cause.stuck for cause in open_causes):
+        # Beside real progress or a real fault, a rank that holds nobody up is of no interest.
+        open_causes = [cause for cause in open_causes if not _holds_nobody_up(cause)]
+    judged = list(map(_judge, open_causes))
+    aside = list(map(_judge, _background_deadlocks(job, graph, causes)))
+    remarks = []
+    if signs and not judged:
+        remarks = [f"in the background, {each.finding.headline}" for each in aside]
+    else:
+        judged += aside
+    judged.sort(key=_weight)
+    roots = (cause.root[0] for cause in causes)
+    hanging = {(root.group, root.sequence) for root in roots if isinstance(root, Mismatch)}
+    silent = [
+        _Judged(Verdict.FAILURE, finding)
+        for finding, _ in silent_mismatches(job, hanging, job_failed=False)
+    ]
+    is_stuck = any(each.finding.permanent for each in judged)
+    judged = [*judged, *silent] if is_stuck else [*silent, *judged]
+    if not judged and job.snapshot.job_status and not job.snapshot.interrupted:
+        judged = [_Judged(Verdict.FAILURE, job_failure(job.snapshot.job_status))]
+    return judged, signs, remarks
 
 
 def _build_graph(job: Job) -> WaitGraph[Node]:
@@ -191,6 +234,7 @@ def _missing_ranks(job: Job, findings: tuple[Finding, ...]) -> Iterator[Gap]:
             process.role is Role.RANK
             and process.state is State.EXITED
             and process.rank not in blamed
+            and process.ending is None
         ):
             name = phrases.process_name(process)
             yield Gap(name, f"it {phrases.ending(process.exit_status)}", "look in the job's log")

@@ -1,45 +1,78 @@
 """The ranks' recorded collectives, lined up by group and sequence number."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Difference, Mismatch, Side
 from rankle.knowledge import torch
 from rankle.model.snapshot import Collective
 
+_StreamKey = tuple[str, str]
+"""A group and a backend. A group with two backends numbers their calls apart."""
+
+
+@dataclass
+class _Stream:
+    calls: dict[int, Collective] = field(default_factory=dict)
+    last: int = 0
+    renewals: int = 0
+
 
 class Ledger:
     def __init__(self, job: Job) -> None:
-        self._calls: dict[int, dict[str, dict[int, Collective]]] = {}
-        self._last: dict[tuple[int, str], int] = {}
+        self._job = job
+        self._streams: dict[int, dict[_StreamKey, _Stream]] = {}
         for rank, process in job.ranks.items():
             if process.history is None:
                 continue
-            groups = self._calls[rank] = defaultdict(dict)
+            streams = self._streams[rank] = defaultdict(_Stream)
             for call in process.history.calls:
                 if call.point_to_point:
                     continue
+                stream = streams[call.group, call.backend]
                 # A group that is destroyed and made again keeps its name and counts from 1.
-                if call.sequence < self._last.get((rank, call.group), 0):
-                    groups[call.group] = {}
-                groups[call.group][call.sequence] = call
-                self._last[rank, call.group] = call.sequence
+                # NCCL's coalesced calls repeat a number too, but they are not the first call.
+                if call.sequence < stream.last or call.sequence == stream.last == 1:
+                    stream.calls, stream.renewals = {}, stream.renewals + 1
+                stream.calls[call.sequence], stream.last = call, call.sequence
 
     def knows(self, rank: int) -> bool:
-        return rank in self._calls
+        return rank in self._streams
 
-    def last(self, rank: int, group: str) -> int:
-        return self._last.get((rank, group), 0)
+    def _stream(self, rank: int, like: Collective) -> _Stream:
+        return self._streams.get(rank, {}).get((like.group, like.backend)) or _Stream()
 
-    def call(self, rank: int, group: str, sequence: int) -> Collective | None:
-        return self._calls.get(rank, {}).get(group, {}).get(sequence)
+    def last(self, rank: int, like: Collective) -> int:
+        """The rank's last sequence number among calls that are numbered with `like`."""
+        return self._stream(rank, like).last
+
+    def counterpart(self, rank: int, call: Collective) -> Collective | None:
+        return self._stream(rank, call).calls.get(call.sequence)
 
     def unfinished(self, rank: int) -> dict[str, list[Collective]]:
         """By group, oldest first."""
-        groups = self._calls.get(rank, {}).items()
-        found = {name: [c for c in calls.values() if not c.finished] for name, calls in groups}
-        return {name: calls for name, calls in found.items() if calls}
+        found: dict[str, list[Collective]] = defaultdict(list)
+        for stream in self._streams.get(rank, {}).values():
+            for call in stream.calls.values():
+                if not call.finished:
+                    found[call.group].append(call)
+        return dict(found)
+
+    def mismatches(self) -> Iterator[tuple[Mismatch, dict[int, Collective]]]:
+        """The first in each group, finished or not, with each rank's side of it."""
+        groups: dict[Hashable, dict[int, _Stream]] = defaultdict(dict)
+        for rank, streams in self._streams.items():
+            for key, stream in streams.items():
+                members = self._job.members(self._job.ranks[rank], key[0])
+                groups[key, stream.renewals, members and (members[0], len(members))][rank] = stream
+        for ranks in groups.values():
+            for sequence in sorted({number for each in ranks.values() for number in each.calls}):
+                sides = {r: s.calls[sequence] for r, s in ranks.items() if sequence in s.calls}
+                if mismatch := compare(sides, {}):
+                    yield mismatch, sides
+                    break
 
 
 def compare(calls: Mapping[int, Collective], roots: Mapping[int, int]) -> Mismatch | None:

@@ -8,7 +8,7 @@ from rankle.knowledge import torch
 from rankle.model.report import Certainty, Verdict
 from rankle.model.wording import name_ranks, ranks_do
 
-_ADVICE = {
+ADVICE = {
     Difference.OPERATION: (
         "make every rank of the group issue the same collectives in the same order: move the call "
         "out of the branch that only some ranks take, or agree on the condition first"
@@ -19,6 +19,7 @@ _ADVICE = {
     Difference.DTYPE: "cast the tensor to one dtype on every rank before the call",
     Difference.ROOT: "pass the same `src` or `dst`, as a global rank, on every rank",
 }
+EVEN_SIDES = "the sides are equal in number, so either may be the wrong one"
 UNEVEN_ADVICE = (
     "give every rank the same number of steps (drop or pad the last batches), "
     "or run the loop inside `with model.join():`"
@@ -40,7 +41,7 @@ def explain_mismatch(cause: Cause, mismatch: Mismatch) -> Explanation:
         if actor and side.operation == "broadcast" and torch.in_data_parallel_step(actor.thread)
     ]
     if len(odd.ranks) == len(usual.ranks):
-        facts.append("the sides are equal in number, so either may be the wrong one")
+        facts.append(EVEN_SIDES)
     culprits = minority([side.ranks for side in sides])
     if uneven := _uneven_steps(odd, usual, actors):
         return Explanation(
@@ -55,7 +56,7 @@ def explain_mismatch(cause: Cause, mismatch: Mismatch) -> Explanation:
         )
     code, headline = describe_mismatch(mismatch)
     return Explanation(
-        code, Verdict.DEADLOCK, headline, _ADVICE[mismatch.difference], culprits, facts
+        code, Verdict.DEADLOCK, headline, ADVICE[mismatch.difference], culprits, facts
     )
 
 

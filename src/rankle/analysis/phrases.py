@@ -110,10 +110,14 @@ def exception(raised: Raised) -> str:
 def ending(status: int | None) -> str:
     if status is None or status >= 0:
         return "has exited" + ("" if status is None else f" with status {status}")
+    return f"was killed by {signal_name(-status)}"
+
+
+def signal_name(number: int) -> str:
     try:
-        return f"was killed by {signal.Signals(-status).name}"
+        return signal.Signals(number).name
     except ValueError:
-        return f"was killed by signal {-status}"
+        return f"signal {number}"
 
 
 def doing(actor: Actor, graph: WaitGraph[Node]) -> str:

@@ -61,7 +61,7 @@ def attach(
     Example: rankle attach "$(pgrep -of torchrun)" --save hang.rankle
     """
     from rankle import api
-    from rankle.cli.output import Outputs, progress
+    from rankle.output import Outputs, progress
 
     outputs = Outputs(json, save, stacks)
     # Ctrl-Z at the wrong moment would keep a thread of the job paused along with us.
@@ -69,6 +69,43 @@ def attach(
     with progress("looking at the job..."):
         snapshot = api.capture(*pids)
     raise typer.Exit(outputs.deliver(snapshot, api.diagnose(snapshot)))
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="The job's launch command.")
+    ],
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Leave a stuck job running, for a debugger.")
+    ] = False,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Also end a job that stalls for this long."),
+    ] = None,
+    folder: Annotated[
+        str, typer.Option(metavar="DIR", help="Where each incident's folder goes.")
+    ] = "rankle-incidents",
+    preload: Annotated[
+        bool, typer.Option(help="Load Rankle's small library into the job, to catch crashes.")
+    ] = True,
+    json: JsonOption = None,
+    save: SaveOption = None,
+    stacks: StacksOption = False,
+) -> None:
+    """Run a job under watch, and diagnose a hang or a crash as it happens.
+
+    Exits with the job's own status, or with 124 if it ended a stuck job.
+
+    Example: rankle run -- torchrun --nproc-per-node=8 train.py
+    """
+    from rankle.output import Outputs
+    from rankle.watch import wrapper
+    from rankle.watch.options import Options
+
+    if timeout is not None and not timeout > 0:
+        raise RankleError("--timeout must be a positive number of seconds")
+    wrapper.run(command, Options(Outputs(json, save, stacks), folder, keep, timeout, preload))
 
 
 @app.command()
@@ -83,7 +120,7 @@ def explain(
     Example: rankle explain hang.rankle --stacks
     """
     from rankle import api
-    from rankle.cli.output import Outputs
+    from rankle.output import Outputs
 
     outputs = Outputs(json, save, stacks)
     snapshot = api.load(path)
@@ -94,7 +131,7 @@ def main() -> None:
     try:
         app(prog_name="rankle")
     except RankleError as error:
-        from rankle.cli.output import BAD_INPUT, complain
+        from rankle.output import BAD_INPUT, complain
 
         complain(error)
         sys.exit(BAD_INPUT)

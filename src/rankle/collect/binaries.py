@@ -37,13 +37,16 @@ class Binary:
             for table, names in ((".dynsym", ".dynstr"), (".symtab", ".strtab"))
             if table in headers and names in headers
         ]
+        constants = headers.get(".rodata")
+        self._constants = (constants["sh_offset"], constants["sh_size"]) if constants else (0, 0)
         self._has_lines = ".debug_line" in headers
         self._bytes = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         self._module = libdw.Module(file.fileno())
         self._lock = threading.Lock()
         self.rule_at = cache(self._module.rule_at)
-        self._frame_at = cache(self._describe)
+        self._frames_at = cache(self._describe)
         self._symbol = cache(self._find_symbol)
+        self.text_after = cache(self._text_after)
 
     def bias(self, mapping: Mapping) -> int:
         """What to add to the file's addresses, given one of its executable mappings."""
@@ -54,20 +57,25 @@ class Binary:
         )
         return int(mapping.start - mapping.offset + offset - address)
 
-    def frame_at(self, address: int, path: str) -> Frame:
+    def frames_at(self, address: int, path: str) -> tuple[Frame, ...]:
+        """More than one where functions are inlined; innermost first."""
         with self._lock:
-            return self._frame_at(address, path)
+            return self._frames_at(address, path)
 
     def symbol(self, name: str) -> int | None:
         with self._lock:
             return self._symbol(name)
 
-    def _describe(self, address: int, path: str) -> Frame:
-        frame = Frame(self._module.function_at(address) or "??", library=path)
-        wants_line = self._has_lines and not _LINES_NOT_WORTH_READING.match(library_name(frame))
-        if wants_line and (line := self._module.line_at(address)):
-            return Frame(frame.function, *line, library=path)
-        return frame
+    def _describe(self, address: int, path: str) -> tuple[Frame, ...]:
+        outer = Frame(self._module.function_at(address) or "??", library=path)
+        wants_line = self._has_lines and not _LINES_NOT_WORTH_READING.match(library_name(outer))
+        if not (wants_line and (position := self._module.line_at(address))):
+            return (outer,)
+        frames = []
+        for function, file, line in self._module.inlined_at(address):
+            frames.append(Frame(function, *position, library=path))
+            position = file, line
+        return *frames, Frame(outer.function, *position, library=path)
 
     def _find_symbol(self, name: str) -> int | None:
         # Two byte searches: walking libtorch's half a million symbols would take seconds.
@@ -80,6 +88,14 @@ class Binary:
                         if section:
                             return int(value)
         return None
+
+    def _text_after(self, prefix: str) -> str:
+        """The rest of the first string constant that goes on from `prefix` with a digit."""
+        for at in self._occurrences(prefix.encode(), *self._constants):
+            rest = self._bytes[at + len(prefix) : at + len(prefix) + 64].partition(b"\0")[0]
+            if rest[:1].isdigit():
+                return rest.decode(errors="replace")
+        return ""
 
     def _occurrences(self, needle: bytes, start: int, size: int) -> Iterator[int]:
         # A window at a time, each dropped after use, so that the search adds little to our size.

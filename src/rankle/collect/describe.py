@@ -9,7 +9,6 @@ from rankle.collect import procfs, recorder
 from rankle.collect.cpython.objects import Object
 from rankle.collect.gloo_peers import with_peer
 from rankle.collect.job import Member
-from rankle.collect.lock_waits import python_thread_objects
 from rankle.collect.sampling import Watch, WatchedThread
 from rankle.collect.source import with_source
 from rankle.collect.torch_state import TorchState
@@ -49,10 +48,9 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
     states = {thread.last.state + thread.first.state for thread in watch.threads.values()}
     state = State.STOPPED if "TT" in states else State.TRACED if "tt" in states else State.ALIVE
     torch_state = TorchState(target)
-    objects = python_thread_objects(watch)
     threads = []
     for watched in watch.threads.values():
-        name = objects[watched.tid].attribute("_name").text() if watched.tid in objects else ""
+        name = target.thread_name(watched.state)
         own_name = watched.last.name if watched.last.name != member.stat.name else ""
         thread = Thread(
             tid=watched.tid,
@@ -83,7 +81,6 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
     if member.role is not Role.RANK:
         return process, []
     history, gaps = _history(member, watch, initialised=bool(torch_state.groups))
-    environment = target.environment()
     kinds = {thread.call.kind for thread in threads if thread.call}
     exchanging = kinds & {CallKind.SEND, CallKind.RECEIVE}
     return replace(
@@ -93,7 +90,7 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
         groups_created=torch_state.groups_created,
         unsent_bytes=waits.files.unsent_bytes(watch) if exchanging else 0,
         versions=target.versions(),
-        settings={n: secrets.mask(environment[n]) for n in catalog.SETTINGS if n in environment},
+        settings=target.settings(),
     ), gaps
 
 

@@ -49,18 +49,19 @@ class Member:
 class Job:
     """Raises `RankleError` if a pid does not exist, or holds more than one job."""
 
-    def __init__(self, pids: Sequence[int], *, widen: bool = True) -> None:
+    def __init__(self, pids: Sequence[int], ceiling: int | None = None) -> None:
+        self._ceiling = ceiling
         self._table = procfs.all_processes()
         self._children = defaultdict(list)
         for stat in self._table.values():
             self._children[stat.parent].append(stat.pid)
         self.members: dict[int, Member] = {}
         leaders = [self._process_of(pid) for pid in pids]
-        self._add_trees([self._root_of(pid) for pid in leaders] if widen else leaders)
-        placement = self._place()
-        if placement.missing and widen and (peers := self._peers(placement)):
+        self._add_trees([self._root_of(pid) for pid in leaders])
+        placement = place_members(self.members.values())
+        if placement.missing and (peers := self._peers(placement)):
             self._add_trees(peers)
-            placement = self._place()
+            placement = place_members(self.members.values())
         self._refuse_mixed_jobs(placement)
         self._world_size = placement.world_size
 
@@ -102,7 +103,9 @@ class Job:
     def _climb(self, pid: int) -> int:
         """Up to the launcher, and never into the shell or test runner that started that."""
         root = pid
-        while (parent := self._table[pid].parent) in self._table and parent != os.getpid():
+        while (parent := self._table[pid].parent) in self._table:
+            if parent == os.getpid() or pid == self._ceiling:
+                break
             mine, above = _arguments(pid), _arguments(parent)
             has_rank = _initial_claim(pid).told is not None
             launched = catalog.is_launcher(above) and (has_rank or catalog.is_launcher(mine))
@@ -121,13 +124,6 @@ class Job:
                 added.append(self.members.setdefault(pid, Member(self._table[pid])))
                 queue += self._children[pid]
         _open(added)
-
-    def _place(self) -> Placement:
-        by_age = sorted(self.members.values(), key=lambda m: (m.stat.started, m.pid))
-        placement = Placement({member.pid: _candidate(member) for member in by_age})
-        for member in by_age:
-            member.role, member.rank = placement.role(member.pid)
-        return placement
 
     def _peers(self, placement: Placement) -> list[int]:
         """Ranks that were started apart: by hand, by a script or by a second launcher."""
@@ -172,6 +168,15 @@ class Job:
                     f"processes {other.pid} and {pid} are both rank {rank}, of different jobs; "
                     "give one of these pids instead"
                 )
+
+
+def place_members(members: Iterable[Member]) -> Placement:
+    """Sets each member's role and rank."""
+    by_age = sorted(members, key=lambda member: (member.stat.started, member.pid))
+    placement = Placement({member.pid: _candidate(member) for member in by_age})
+    for member in by_age:
+        member.role, member.rank = placement.role(member.pid)
+    return placement
 
 
 def _open(members: Sequence[Member]) -> None:

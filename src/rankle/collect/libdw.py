@@ -32,6 +32,10 @@ class _Operation(ctypes.Structure):
     _fields_ = (("atom", ctypes.c_uint8), *((name, c_uint64) for name in ("a", "b", "offset")))
 
 
+_DIE_SIZE = 32
+# DWARF 5, section 7.5.
+_TAG_INLINED, _NAME, _CALL_FILE, _CALL_LINE, _LINKAGE_NAME = 0x1D, 0x03, 0x58, 0x59, 0x6E
+
 _Operations = POINTER(_Operation)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "dwfl_begin": (c_void_p, c_void_p),
@@ -41,6 +45,15 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "dwfl_module_addrinfo": (c_char_p, c_void_p, c_uint64, *[c_void_p] * 5),
     "dwfl_module_getsrc": (c_void_p, c_void_p, c_uint64),
     "dwfl_lineinfo": (c_char_p, *[c_void_p] * 6),
+    "dwfl_module_addrdie": (c_void_p, c_void_p, c_uint64, c_void_p),
+    "dwarf_getscopes": (c_int, c_void_p, c_uint64, c_void_p),
+    "dwarf_getscopes_die": (c_int, c_void_p, c_void_p),
+    "dwarf_tag": (c_int, c_void_p),
+    "dwarf_attr_integrate": (c_void_p, c_void_p, c_int, c_void_p),
+    "dwarf_formstring": (c_char_p, c_void_p),
+    "dwarf_formudata": (c_int, c_void_p, c_void_p),
+    "dwarf_getsrcfiles": (c_int, *[c_void_p] * 3),
+    "dwarf_filesrc": (c_char_p, c_void_p, c_size_t, c_void_p, c_void_p),
     "dwarf_cfi_addrframe": (c_int, c_void_p, c_uint64, c_void_p),
     "dwarf_frame_info": (c_int, *[c_void_p] * 4),
     "dwarf_frame_cfa": (c_int, *[c_void_p] * 3),
@@ -67,10 +80,17 @@ def _library() -> ctypes.CDLL:
 
 def _demangle(symbol: bytes) -> str:
     name = symbol.partition(b"@")[0]
-    if name.startswith(b"_Z") and (text := _library().__cxa_demangle(name, None, None, None)):
-        name = ctypes.string_at(text)
-        _library().free(text)
-    return name.decode(errors="replace")
+    plain = name.decode(errors="replace")
+    return (name.startswith(b"_Z") and demangle_type(plain)) or plain
+
+
+def demangle_type(mangled: str) -> str:
+    """Empty if it is no C++ name."""
+    if not (text := _library().__cxa_demangle(mangled.encode(), None, None, None)):
+        return ""
+    name = ctypes.string_at(text).decode(errors="replace")
+    _library().free(text)
+    return name
 
 
 class Module:
@@ -99,6 +119,36 @@ class Module:
             line = self._dw.dwfl_module_getsrc(self._module, address)
             file = line and self._dw.dwfl_lineinfo(line, None, byref(number), None, None, None)
         return (file.decode(errors="replace"), number.value) if file else None
+
+    def inlined_at(self, address: int) -> list[tuple[str, str, int]]:
+        """The functions inlined here, innermost first, each with the file and line of its call."""
+        dw, innermost, scopes, files = self._dw, c_void_p(), c_void_p(), c_void_p()
+        with self._lock:
+            unit = dw.dwfl_module_addrdie(self._module, address, byref(c_uint64()))
+            if not unit or dw.dwarf_getscopes(unit, address, byref(innermost)) <= 0:
+                return []
+            count = dw.dwarf_getscopes_die(innermost, byref(scopes))
+            dw.dwarf_getsrcfiles(unit, byref(files), None)
+            entries = [(scopes.value or 0) + _DIE_SIZE * index for index in range(count)]
+            found = [self._call(die, files) for die in entries if dw.dwarf_tag(die) == _TAG_INLINED]
+            dw.free(innermost)
+            dw.free(scopes)
+        return found
+
+    def _call(self, die: int, files: c_void_p) -> tuple[str, str, int]:
+        dw, scratch = self._dw, (c_uint64 * 4)()
+
+        def text(attribute: int) -> bytes:
+            return dw.dwarf_formstring(dw.dwarf_attr_integrate(die, attribute, scratch)) or b""
+
+        def number(attribute: int) -> int:
+            value = c_uint64()
+            dw.dwarf_formudata(dw.dwarf_attr_integrate(die, attribute, scratch), byref(value))
+            return value.value
+
+        file = dw.dwarf_filesrc(files, number(_CALL_FILE), None, None) or b""
+        name = _demangle(text(_LINKAGE_NAME) or text(_NAME) or b"??")
+        return name, file.decode(errors="replace"), number(_CALL_LINE)
 
     def rule_at(self, address: int) -> UnwindRule | None:
         frame = c_void_p()

@@ -84,12 +84,11 @@ class FutexWait:
 
     def _join(self) -> Wait:
         if cpython.SHUTDOWN.matches(self._thread.python[0]):
-            threads = python_thread_objects(self._watch)
-            parties = tuple(
-                other.party
-                for other in self._others()
-                if other.tid in threads and threads[other.tid].attribute("_daemonic").integer() == 0
-            )
+            threads = self._watch.target.thread_objects().items()
+            awaited = {
+                ident for ident, each in threads if each.attribute("_daemonic").integer() == 0
+            }
+            parties = tuple(t.party for t in self._others() if t.state and t.state.ident in awaited)
             return Wait(WaitKind.JOIN, "at exit", parties, needs_all=True, observed=True)
         joined = self._watch.by_ident(_ident(self._frames[0].local("self")))
         return (
@@ -210,11 +209,3 @@ def _is_semaphore(watch: Watch, identity: tuple[str, int] | None, lock: Object) 
 
 def _ident(thread: Object) -> int:
     return thread.attribute("_ident").integer() or 0
-
-
-def python_thread_objects(watch: Watch) -> dict[int, Object]:
-    """The `threading.Thread` of each thread that has one, by thread id."""
-    module = watch.target.modules.get("threading")
-    active = module.attribute("_active").entries() if module else []
-    pairs = ((watch.by_ident(ident.integer() or 0), value) for ident, value in active)
-    return {thread.tid: value for thread, value in pairs if thread}

@@ -1,13 +1,15 @@
 """Native stacks of a watched process, pausing as few threads as possible."""
 
+import contextlib
 import time
 
-from rankle.collect import registers
+from rankle.collect import procfs, registers
 from rankle.collect.machine import MACHINE
-from rankle.collect.procfs import stat
+from rankle.collect.procfs import Syscall, stat
 from rankle.collect.registers import Context
 from rankle.collect.sampling import Watch, WatchedThread
-from rankle.collect.unwind import unwind
+from rankle.collect.target import Target
+from rankle.collect.unwind import Unwound, unwind
 from rankle.knowledge import glibc
 from rankle.knowledge.framework import any_named
 from rankle.model.threads import Gil, Motion
@@ -22,30 +24,50 @@ _SPIN_SAMPLES = 6
 _SPIN_INTERVAL = 0.01
 
 
-def read_native_stacks(watch: Watch) -> Exception | None:
+def read_native_stacks(watch: Watch, *, may_pause: bool) -> Exception | None:
     """Fills in each thread's stack. Returns what kept a thread from being paused, if anything."""
     obstacle = None
-    memory, space = watch.target.memory, watch.target.space
     for thread in watch.threads.values():
         now = watch.syscall_now(thread)
         if thread.motion is Motion.STILL and thread.syscall and now != thread.syscall:
             thread.last = thread.first  # It has moved on since, so its wait is out of date.
         needs_pause = now is None
         if now:
-            known = {MACHINE.stack_pointer: now.stack_pointer}
-            context = registers.context_at(now.program_counter, known, memory)
-            thread.native, cut_short = unwind(context, space)
+            _, unwound = _unwind_untouched(watch.target, now)
+            thread.native = unwound.frames
             unseen = now.number < 0 or MACHINE.syscalls.get(now.number) in _RESUMED_UNSEEN
-            needs_pause = cut_short and unseen and thread.last.state != "D"
-        if needs_pause and not isinstance(obstacle, PermissionError):
+            needs_pause = unwound.needs_registers and unseen and thread.last.state != "D"
+        if needs_pause and may_pause and not isinstance(obstacle, PermissionError):
             try:
-                thread.native, _ = unwind(registers.pause_and_copy(thread.tid, memory), space)
+                thread.native = _unwind_paused(watch.target, thread.tid)[1].frames
                 thread.spins = now is None and _may_spin(watch, thread) and _spins(watch, thread)
             except ProcessLookupError:
                 continue
             except OSError as error:
                 obstacle = error
     return obstacle
+
+
+def unwind_blocked(target: Target, tid: int) -> tuple[Context, Unwound]:
+    """For a thread that is known to be waiting, or about to."""
+    if now := procfs.syscall(target.pid, tid):
+        untouched = _unwind_untouched(target, now)
+        if untouched[1].needs_registers:
+            with contextlib.suppress(OSError):
+                return _unwind_paused(target, tid)
+        return untouched
+    return _unwind_paused(target, tid)
+
+
+def _unwind_untouched(target: Target, call: Syscall) -> tuple[Context, Unwound]:
+    known = {MACHINE.stack_pointer: call.stack_pointer}
+    context = registers.context_at(call.program_counter, known, target.memory)
+    return context, unwind(context, target.space, target.memory)
+
+
+def _unwind_paused(target: Target, tid: int) -> tuple[Context, Unwound]:
+    context = registers.pause_and_copy(tid, target.memory)
+    return context, unwind(context, target.space, target.memory)
 
 
 def _may_spin(watch: Watch, thread: WatchedThread) -> bool:
@@ -60,8 +82,8 @@ def _spins(watch: Watch, thread: WatchedThread) -> bool:
     seen: list[tuple[object, ...]] = []
     for _ in range(_SPIN_SAMPLES):
         _let_run(thread)
-        context = registers.pause_and_copy(thread.tid, watch.target.memory)
-        if any_named(unwind(context, watch.target.space)[0][:3], glibc.YIELDS):
+        context, unwound = _unwind_paused(watch.target, thread.tid)
+        if any_named(unwound.frames[:3], glibc.YIELDS):
             return True
         seen.append(_state(context))
     return len(set(seen)) <= _SPIN_SAMPLES // 2

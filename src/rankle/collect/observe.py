@@ -23,22 +23,28 @@ from rankle.model.snapshot import Gap, Process, Role, Snapshot, State
 Result = TypeVar("Result")
 
 
-def observe(pids: Sequence[int], seconds: float) -> Snapshot:
-    """Watches the job that `pids` belong to for about `seconds`. Raises `RankleError`."""
+def observe(
+    pids: Sequence[int], seconds: float, *, ceiling: int | None = None, may_pause: bool = True
+) -> Snapshot:
+    """Watches the job that `pids` belong to for about `seconds`. Raises `RankleError`.
+
+    The search for the launcher goes no higher than `ceiling`.
+    """
     if not SUPPORTED or platform.system() != "Linux":
         raise RankleError("live capture needs Linux on x86-64 or 64-bit Arm")
-    job = Job(pids)
+    job = Job(pids, ceiling)
     members = list(job.members.values())
     if not any(member.target for member in members):
         denied = [member.pid for member in members if isinstance(member.error, PermissionError)]
-        if denied:
+        if denied and ceiling is None:
             advice = access.how_to_get_permission(denied[0])
             raise RankleError(f"no permission to read process {denied[0]}: {advice}")
-    return Observation(job).take(seconds)
+    return Observation(job, may_pause=may_pause).take(seconds)
 
 
 class Observation:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, may_pause: bool) -> None:
+        self._may_pause = may_pause
         self._job = job
         self._watches: dict[int, Watch] = {}
         self._gaps: list[Gap] = []
@@ -92,7 +98,7 @@ class Observation:
                     thread.python = frames
             why = f"the layout of Python {version} is not known"
             self._gaps.append(Gap(f"locks and GIL of {name}", why, "use CPython 3.8 to 3.14"))
-        if obstacle := read_native_stacks(watch):
+        if obstacle := read_native_stacks(watch, may_pause=self._may_pause):
             what = f"some native frames of {name}"
             if tracer := access.tracer_of(member.pid):
                 self._gaps.append(Gap(what, f"{tracer} is tracing it", "detach that, then retry"))

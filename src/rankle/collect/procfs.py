@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from dataclasses import dataclass
 
 _PF_FORKNOEXEC = 0x40  # include/linux/sched.h
@@ -26,6 +27,10 @@ class Stat:
     threads: int
     started: int
     wait_status: int
+
+    @property
+    def age(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.started / _TICKS_PER_SECOND
 
     @property
     def exited(self) -> bool:
@@ -66,6 +71,14 @@ def fields(path: str) -> dict[str, str]:
     """A file of 'name: value' lines."""
     pairs = (line.partition(":") for line in read_text(path).split("\n"))
     return {name: value.strip() for name, _, value in pairs}
+
+
+def inner_id(pid: int, tid: int) -> int:
+    """A thread's id in its own pid namespace, which is the one found in its memory."""
+    try:
+        return int(fields(f"/proc/{pid}/task/{tid}/status")["NSpid"].split()[-1])
+    except (OSError, KeyError):
+        return tid
 
 
 def thread_ids(pid: int) -> list[int]:

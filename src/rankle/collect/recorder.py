@@ -4,6 +4,7 @@ The layout follows torch/csrc/distributed/c10d/FlightRecorder.hpp with libstdc++
 checked as they are read, and a recorder whose entries make no sense is reported as unknown.
 """
 
+import contextlib
 import heapq
 import itertools
 import re
@@ -27,11 +28,13 @@ _ENTRIES, _CAPACITY, _ISSUED = 48, 72, 88
 # An entry is 512 bytes. Before `reset_epoch_` followed the id it was 504, and all else 8 lower.
 _ENTRY_SIZES = (512, 504)
 _GROUP, _SEQUENCE, _P2P_SEQUENCE, _NAME, _CREATED, _IS_P2P = 56, 88, 96, 112, 176, 192
+_INSTANCE, _TRACEBACK = 16, 144
 _INPUT_DIMENSIONS, _INPUT_TYPES, _SIZES, _THREAD, _RETIRED = 240, 288, 384, 464, 504
 
 _KEPT = 128
 _PAUSES_KEPT = 4
 _MOST_TENSORS = 64
+_MOST_FRAMES = 24
 _PROFILING_NAME = re.compile(r"\w+:[ -~]+")
 
 
@@ -78,6 +81,27 @@ def read_history(memory: Memory, pointers: list[int], tids: Mapping[int, int]) -
 
 
 @dataclass(frozen=True)
+class Recorded:
+    call: Collective
+    instance: int
+    """Differs between a group and a later one of the same name, within one process."""
+    frames: bytes
+    """Pairs of a code object's address and an instruction, innermost first."""
+
+
+def read_latest(memory: Memory, pointer: int, since: int, most: int) -> tuple[int, list[Recorded]]:
+    """How many calls one recorder has had, and at most `most` of those after the first `since`."""
+    if not (recorder := memory.word(pointer)):
+        return 0, []
+    issued, entries = _entries(memory, recorder, since, most)
+    found = []
+    for entry in entries:
+        with contextlib.suppress(Unreadable):
+            found.append(Recorded(entry.decode({}), entry.word(_INSTANCE), entry.frames()))
+    return issued, found
+
+
+@dataclass(frozen=True)
 class _Entry:
     memory: Memory
     data: bytes
@@ -108,6 +132,14 @@ class _Entry:
     def created(self) -> float:
         return self.word(_CREATED) / 1e9
 
+    def frames(self) -> bytes:
+        """`frames_` follows the virtual table of a torch::CapturedTraceback."""
+        try:
+            begin, end = self.memory.words(self.word(_TRACEBACK) + 8, 2)
+            return self.memory.read(begin, min(end - begin, 16 * _MOST_FRAMES))
+        except Unreadable:
+            return b""
+
     def decode(self, tids: Mapping[int, int]) -> Collective:
         name = self.string(_NAME)
         if not _PROFILING_NAME.fullmatch(name):
@@ -130,22 +162,28 @@ class _Entry:
         )
 
 
-def _entries(memory: Memory, recorder: int) -> tuple[int, list[_Entry]]:
+def _entries(
+    memory: Memory, recorder: int, since: int = 0, most: int = 1 << 20
+) -> tuple[int, list[_Entry]]:
     """How many calls were ever recorded, and the entries still held, oldest first."""
-    # The rank may be appending an entry, so the vector can be one ahead of the counter.
     header = struct.unpack("<6Q", memory.read(recorder + _ENTRIES, _ISSUED + 8 - _ENTRIES))
-    begin, end, _, capacity, _, issued = header
-    count = min(issued, capacity)
-    if not count:
+    begin, end, _, capacity, following, issued = header
+    held = min(issued, capacity)
+    if not (count := min(held, max(0, issued - since), most)):
         return issued, []
-    size = next((n for n in _ENTRY_SIZES if end - begin in (count * n, (count + 1) * n)), None)
+    # The rank may be appending an entry, so the vector can be one ahead of the counter.
+    size = next((n for n in _ENTRY_SIZES if end - begin in (held * n, (held + 1) * n)), None)
     if size is None:
         raise UnknownRecorder
-    data = memory.read(begin, count * size)
-    entries = [
-        _Entry(memory, data[at : at + size], begin + at, size - _ENTRY_SIZES[0])
-        for at in range(0, count * size, size)
-    ]
+    first = ((following if issued > capacity else held) - count) % held
+    before_wrap = min(count, held - first)
+    entries = []
+    for start, length in ((begin + first * size, before_wrap), (begin, count - before_wrap)):
+        data = memory.read(start, length * size)
+        entries += [
+            _Entry(memory, data[at : at + size], start + at, size - _ENTRY_SIZES[0])
+            for at in range(0, length * size, size)
+        ]
     return issued, sorted(entries, key=lambda entry: entry.data[7::-1])
 
 

@@ -42,7 +42,11 @@ class Context:
 
 def context_at(program_counter: int, registers: dict[int, int], memory: Memory) -> Context:
     start = registers[MACHINE.stack_pointer] - _RED_ZONE
-    return Context(program_counter, registers, start, memory.fetch(start, STACK_BYTES))
+    # After an overflow the stack pointer is already in the guard page.
+    for low in (start, *range((start | 0xFFF) + 1, start + STACK_BYTES, 0x1000)):
+        if stack := memory.fetch(low, STACK_BYTES):
+            break
+    return Context(program_counter, registers, low, stack)
 
 
 def decode(values: tuple[int, ...], memory: Memory) -> Context:

@@ -1,6 +1,7 @@
 """Watches one process for a while, without pausing it, to tell stuck from moving."""
 
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,10 +9,9 @@ from rankle.collect import procfs, recorder
 from rankle.collect.cpython.interpreter import GIL_SIZE, GilState, ThreadState
 from rankle.collect.cpython.reach import Reach
 from rankle.collect.machine import MACHINE
-from rankle.collect.memory import Unreadable
 from rankle.collect.procfs import Syscall
 from rankle.collect.target import Target
-from rankle.knowledge import cpython, glibc
+from rankle.knowledge import cpython
 from rankle.model.threads import Frame, Gil, Motion, Party
 
 _SAMPLES = 8
@@ -46,10 +46,8 @@ class WatchedThread:
     syscall: Syscall | None = None
     """The latest that it was seen blocked in."""
     state: ThreadState | None = None
-    places: set[tuple[tuple[int, int], ...]] = field(default_factory=set)
-    """Each Python stack seen, as pairs of code and instruction."""
-    variables: set[int] = field(default_factory=set)
-    """A hash of the user's variables, at each sample."""
+    places: set[Hashable] = field(default_factory=set)
+    details: set[Hashable] = field(default_factory=set)
     python: tuple[Frame, ...] = ()
     native: tuple[Frame, ...] = ()
     spins: bool = False
@@ -75,11 +73,9 @@ class WatchedThread:
             return Motion.MOVING  # It began or ended while we watched.
         if "R" not in states and self.first.switches == self.last.switches:
             return Motion.STILL
-        functions = {(place[0][0], place[1:]) if place else None for place in self.places}
-        if len(functions) > 1:
+        if len(self.places) > 1:
             return Motion.MOVING
-        varied = len(self.places) > 1 or len(self.variables) > 1
-        return Motion.LOOPING if varied else Motion.REPEATING
+        return Motion.LOOPING if len(self.details) > 1 else Motion.REPEATING
 
     @cached_property
     def reach(self) -> Reach:
@@ -199,23 +195,11 @@ class Watch:
         self._gils.append(interpreter.gil())
         states: dict[int, ThreadState] = {}
         for state in interpreter.threads():
-            try:
-                offset = glibc.PTHREAD_TID_OFFSET[MACHINE.name]
-                thread = self.by_inner_tid(self.target.memory.int32(state.ident + offset))
-            except Unreadable:
-                continue
+            thread = self.by_inner_tid(self.target.inner_tid(state))
             # A thread that is being started has a state that still bears its parent's identity.
             if thread and (state.frames or thread.tid not in states):
                 states[thread.tid] = state
         for tid, thread in self.threads.items():
             thread.state = states.get(tid)
-            frames = thread.state.frames if thread.state else []
-            thread.places.add(tuple((id(frame.code), frame.instruction) for frame in frames))
-            own = [frame for frame in frames if cpython.is_user_file(frame.code.file)]
-            values = [
-                tuple(frame.globals.entry_addresses())
-                if frame.code.name == "<module>"
-                else frame.slots(0, len(frame.code.variables))
-                for frame in own
-            ]
-            thread.variables.add(hash(tuple(values)))
+            thread.places.add(thread.state.place if thread.state else None)
+            thread.details.add(thread.state.details if thread.state else None)

@@ -7,14 +7,15 @@ from rankle.collect import procfs, recorder
 from rankle.collect.binaries import AddressSpace
 from rankle.collect.cpython.interpreter import (
     Interpreter,
-    LiveFrame,
     ThreadState,
     UnknownLayout,
     find_interpreter,
 )
 from rankle.collect.cpython.objects import Object
-from rankle.collect.memory import open_memory
+from rankle.collect.machine import MACHINE
+from rankle.collect.memory import Unreadable, open_memory
 from rankle.collect.procfs import Mapping
+from rankle.knowledge import catalog, glibc, secrets
 
 
 class Target:
@@ -53,11 +54,28 @@ class Target:
     def modules(self) -> dict[str, Object]:
         return self.interpreter.modules() if self.interpreter else {}
 
-    def python_threads(self) -> list[ThreadState]:
-        return self.interpreter.threads() if self.interpreter else []
+    def python_threads(self, *, main_only: bool = False) -> list[ThreadState]:
+        return self.interpreter.threads(oldest_only=main_only) if self.interpreter else []
 
-    def python_frames(self) -> list[LiveFrame]:
-        return [frame for thread in self.python_threads() for frame in thread.frames]
+    def inner_tid(self, state: ThreadState) -> int:
+        try:
+            return self.memory.int32(state.ident + glibc.PTHREAD_TID_OFFSET[MACHINE.name])
+        except Unreadable:
+            return 0
+
+    def thread_objects(self) -> dict[int, Object]:
+        """The `threading.Thread` of each thread that has one, by its pthread_t."""
+        module = self.modules.get("threading")
+        active = module.attribute("_active").entries() if module else []
+        return {ident.integer() or 0: value for ident, value in active}
+
+    def thread_name(self, state: ThreadState | None) -> str:
+        thread = self.thread_objects().get(state.ident) if state else None
+        return thread.attribute("_name").text() if thread else ""
+
+    def settings(self) -> dict[str, str]:
+        environment = self.environment()
+        return {n: secrets.mask(environment[n]) for n in catalog.SETTINGS if n in environment}
 
     def environment(self) -> dict[str, str]:
         """As it is now where Python can say, since programs set their rank after they start."""
@@ -72,6 +90,9 @@ class Target:
         for name, (module, attribute) in _VERSIONS.items():
             if module in self.modules:
                 found[name] = self.modules[module].attribute(attribute).text()
+        for mapping in self.space.libraries(r"libnccl\.so")[:1]:
+            if loaded := self.space.load(mapping):
+                found["nccl"] = loaded[0].text_after("NCCL version ").partition("+")[0]
         return {name: version for name, version in found.items() if version}
 
 

@@ -8,11 +8,14 @@ usually be unwound from the two registers that /proc shows, without being touche
 import operator
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from rankle.collect.binaries import AddressSpace
 from rankle.collect.libdw import Expression, UnwindRule
 from rankle.collect.machine import MACHINE
-from rankle.collect.registers import Context
+from rankle.collect.memory import Memory
+from rankle.collect.procfs import Mapping
+from rankle.collect.registers import Context, context_at
 from rankle.model.threads import Frame
 
 _DEEPEST = 512
@@ -35,32 +38,59 @@ class _Lost(Exception):
     """A rule needs a register or a part of the stack that we do not have."""
 
 
-def unwind(context: Context, space: AddressSpace) -> tuple[tuple[Frame, ...], bool]:
-    """The frames, innermost first, and whether knowing all registers might reveal more."""
-    frames: list[Frame] = []
+@dataclass
+class Unwound:
+    frames: tuple[Frame, ...] = ()
+    """Innermost first."""
+    needs_registers: bool = False
+    """Knowing all registers might reveal more frames."""
+    interruptions: list[tuple[int, int]] = field(default_factory=list)
+    """For each signal being handled: the index of the frame it struck, and its signal frame."""
+    interrupted: dict[int, int] | None = None
+    """The registers where the outermost of those struck."""
+
+
+def unwind(context: Context, space: AddressSpace, memory: Memory) -> Unwound:
+    result, frames = Unwound(), list[Frame]()
     address, registers = context.program_counter, context.registers
+    complete = len(registers) == len(MACHINE.registers)
     # A return address points after the call, which may be in the next function.
     exact = True
-    while len(frames) < _DEEPEST and (mapping := space.mapping_at(address)):
-        loaded = space.load(mapping) if mapping.executable else None
-        if loaded is None:
-            frames.append(Frame("??", library=mapping.path or None))
-            rule = _FRAME_POINTER_RULE
-        else:
-            binary_address = address - loaded[1] - (not exact)
-            frames.append(loaded[0].frame_at(binary_address, mapping.path))
-            rule = loaded[0].rule_at(binary_address) or _FRAME_POINTER_RULE
+    while len(frames) < _DEEPEST:
+        mapping = space.mapping_at(address)
+        if not (mapping and mapping.executable) and not exact:
+            break
+        here, rule = _frames_at(address - (not exact), mapping, space)
+        frames += here
         if rule.outermost:
             break
         try:
             caller = _step(rule, registers, context)
         except _Lost:
-            return tuple(frames), len(context.registers) < len(MACHINE.registers)
+            result.needs_registers = not complete
+            break
         if caller == registers:
             break
         address = caller[rule.return_register] & _ADDRESS_BITS
+        if rule.signal_frame:
+            result.interruptions.append((len(frames), registers[MACHINE.stack_pointer]))
+            result.interrupted = caller
+            context = context_at(address, caller, memory)  # A handler may have its own stack.
         registers, exact = caller, rule.signal_frame
-    return tuple(frames), False
+    result.frames = tuple(frames)
+    return result
+
+
+def _frames_at(
+    address: int, mapping: Mapping | None, space: AddressSpace
+) -> tuple[tuple[Frame, ...], UnwindRule]:
+    if not (mapping and mapping.executable):
+        return (Frame("??"),), _JUST_CALLED_RULE
+    if (loaded := space.load(mapping)) is None:
+        return (Frame("??", library=mapping.path or None),), _FRAME_POINTER_RULE
+    binary, bias = loaded
+    rule = binary.rule_at(address - bias) or _FRAME_POINTER_RULE
+    return binary.frames_at(address - bias, mapping.path), rule
 
 
 def _frame_pointer_rule(pointer: int, link: int) -> UnwindRule:
@@ -74,6 +104,12 @@ def _frame_pointer_rule(pointer: int, link: int) -> UnwindRule:
 
 
 _FRAME_POINTER_RULE = _frame_pointer_rule(*((6, 16) if MACHINE.name == "x86_64" else (29, 30)))
+# For a call through a bad pointer, where nothing has been pushed but the return address.
+_JUST_CALLED_RULE = (
+    UnwindRule(((_BREGX, 7, 8),), {16: ((_BREGX, 7, 0),)}, 16, False, False)
+    if MACHINE.name == "x86_64"
+    else UnwindRule(((_BREGX, 31, 0),), {}, 30, False, False)
+)
 
 
 def _step(rule: UnwindRule, registers: dict[int, int], context: Context) -> dict[int, int]:

@@ -110,7 +110,11 @@ class Waits:
             for stat in self._members
             if self._is_below(stat.parent, watch.pid)
             and not stat.exited
-            and (stat.parent == watch.pid if inner_pids is None else _inner(stat.pid) in inner_pids)
+            and (
+                stat.parent == watch.pid
+                if inner_pids is None
+                else procfs.inner_id(stat.pid, stat.pid) in inner_pids
+            )
         )
 
     def _in_syscall(self, watch: Watch, thread: WatchedThread) -> Wait | None:
@@ -170,10 +174,3 @@ def _rests(thread: WatchedThread) -> bool:
 def _frame_at(thread: WatchedThread, place: PythonSite) -> LiveFrame | None:
     frames = thread.state.frames[: thread.own_depth] if thread.state else []
     return next((frame for frame in frames[:8] if place.matches(frame.described)), None)
-
-
-def _inner(pid: int) -> int:
-    try:
-        return int(procfs.fields(f"/proc/{pid}/status").get("NSpid", str(pid)).split()[-1])
-    except OSError:
-        return pid

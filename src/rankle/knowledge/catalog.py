@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from rankle.knowledge import cpython, glibc, gloo, mpi, nccl, torch
-from rankle.knowledge.framework import any_at, any_named
+from rankle.knowledge.framework import Symptom, any_at, any_named
 from rankle.model.threads import Call, Frame, Motion, Thread, WaitKind
 
 # The innermost launcher comes first: torchrun under srun gives the ranks, not srun.
@@ -24,6 +24,7 @@ _NATIVE_RESTS = _either(name for known in FRAMEWORKS for name in known.native_re
 _SERVICE_LIBRARIES = _either(name for known in FRAMEWORKS for name in known.service_libraries)
 _TRANSPORTS = _either(name for known in FRAMEWORKS for name in known.transports)
 _LAUNCHERS = _either(name for known in FRAMEWORKS for name in known.launchers)
+_SYMPTOMS = [(kind, re.compile(text)) for known in FRAMEWORKS for kind, text in known.symptoms]
 
 _BUSY = 0.05
 _NEVER_A_REST = (WaitKind.GIL, WaitKind.MUTEX, WaitKind.PIPE_WRITE, WaitKind.KERNEL)
@@ -58,8 +59,24 @@ def is_idle(thread: Thread) -> bool:
     return waiting and rests(thread.python, thread.native)
 
 
+def is_worker(frames: Sequence[Frame]) -> bool:
+    """Whether a main thread is that of a data loader's worker."""
+    return any_at(frames, torch.LOADER_WORKER)
+
+
 def is_transport(thread: Thread) -> bool:
     return any_named(thread.native, _TRANSPORTS)
+
+
+def symptom_in(message: str) -> Symptom | None:
+    """Whether an error only says that something went wrong elsewhere."""
+    return next((kind for kind, pattern in _SYMPTOMS if pattern.search(message)), None)
+
+
+def gist_of(message: str) -> str:
+    """The words that make an error a symptom, without the addresses and paths around them."""
+    match = next(filter(None, (pattern.search(message) for _, pattern in _SYMPTOMS)), None)
+    return match[match.lastindex or 0] if match else message[:100]
 
 
 def is_launcher(arguments: Sequence[str]) -> bool:

@@ -40,6 +40,11 @@ SHUTDOWN = site("threading.py", "_shutdown")
 JOINS = site("threading.py", "join", "_wait_for_tstate_lock")
 CONDITION_WAIT = site("threading.py", "wait")
 WAITS_FOR_SUBPROCESS = site("subprocess.py", "_wait")
+JOINS_CHILD = (
+    site("subprocess.py"),
+    site("multiprocessing/process.py", "join"),
+    site("multiprocessing/spawn.py", "join"),
+)
 FILELOCK_PACKAGE = "/filelock/"
 
 FRAMEWORK = Framework(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 
 from rankle.model.threads import Call, Frame, Thread
 
@@ -41,6 +42,14 @@ class RankVariables:
     local_size: str
 
 
+class Symptom(Enum):
+    """An error that a rank reports when the fault is another's."""
+
+    PEER_LOST = "peer-lost"
+    TIMED_OUT = "timed-out"
+    TOLD_TO_STOP = "told-to-stop"
+
+
 @dataclass(frozen=True)
 class Framework:
     python_rests: tuple[PythonSite, ...] = ()
@@ -53,6 +62,8 @@ class Framework:
     """Patterns on functions that move data between ranks."""
     call_of: Callable[[Thread], Call | None] | None = None
     """The communication call that a stack is inside."""
+    symptoms: tuple[tuple[Symptom, str], ...] = ()
+    """Patterns on error messages. What one matches is quoted in reports."""
     launchers: tuple[str, ...] = ()
     """Patterns on the name of a program, script or module that starts ranks."""
     rank_variables: tuple[RankVariables, ...] = ()

@@ -1,6 +1,7 @@
 """The C and C++ runtimes, and the thread pools of numeric libraries."""
 
 import re
+import signal
 from collections.abc import Sequence
 
 from rankle.knowledge.framework import Framework
@@ -12,6 +13,13 @@ MUTEX_OWNER_OFFSET = 8
 PTHREAD_TID_OFFSET = {"x86_64": 720, "aarch64": 208}
 
 LOCKS_MUTEX = re.compile(r"pthread_mutex_(timed|clock)?lock|pthread_mutex_cond_lock")
+TERMINATES = re.compile(r"std::terminate|__cxa_throw|__cxa_rethrow|terminate_handler|_Unwind_")
+REPORTS = re.compile(
+    r"^_*(GI_)*(raise|abort|gsignal|assert_fail\w*|Unwind_\w+)$|ThrowEnforce|torchCheckFail"
+    r"|torchInternalAssertFail|terminate_handler|^faulthandler_|^<signal handler"
+)
+"""Functions that only report a failure."""
+FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 YIELDS = re.compile(r"sched_yield|this_thread::yield")
 
 _RUNTIME_LIBRARY = re.compile(
@@ -19,9 +27,10 @@ _RUNTIME_LIBRARY = re.compile(
     r"|^\[vdso\]"
 )
 _RUNTIME_FUNCTION = re.compile(
-    r"^(\S+ )?(std|__gnu_cxx|__cxxabiv1)::|^_*(GI_|gthread_|pthread_|futex_|lll_|libc_|cxa_)"
+    r"^([^\s(<]+ )?(std|__gnu_cxx|__cxxabiv1)::|^_*(GI_|gthread_|pthread_|futex_|lll_|libc_|cxa_)"
     r"|^(execute_native_thread_routine|start_thread|clone3?|syscall)$"
 )
+_RUNTIME_SOURCE = re.compile(r"/include/(\S+/)?c\+\+/|libstdc\+\+-v3/|(^|/)(sysdeps|nptl)/")
 _COMPILERS_SUFFIX = re.compile(r"(\.(lto_priv|part|isra|constprop|cold|llvm)(\.\d+)?)+$")
 
 FRAMEWORK = Framework(
@@ -35,6 +44,8 @@ def library_name(frame: Frame) -> str:
 
 
 def is_runtime(frame: Frame) -> bool:
+    if frame.file and _RUNTIME_SOURCE.search(frame.file):
+        return True
     return bool(
         _RUNTIME_LIBRARY.search(library_name(frame)) or _RUNTIME_FUNCTION.search(frame.function)
     )

@@ -3,7 +3,7 @@
 import math
 import re
 
-from rankle.knowledge.framework import Framework, RankVariables, any_at, any_named, site
+from rankle.knowledge.framework import Framework, RankVariables, Symptom, any_at, any_named, site
 from rankle.model.snapshot import Collective
 from rankle.model.threads import Call, CallKind, Frame, Thread
 
@@ -125,6 +125,16 @@ FRAMEWORK = Framework(
         r"^c10d::detail::\w+::run\(",
     ),
     call_of=call_of,
+    symptoms=(
+        (Symptom.TIMED_OUT, r"Watchdog caught collective operation timeout"),
+        (Symptom.TIMED_OUT, r"failed to pass monitoredBarrier|wait timeout after \d+ms"),
+        (Symptom.TIMED_OUT, r"Timed out after \d+ seconds waiting for clients|Socket Timeout"),
+        (Symptom.PEER_LOST, r"DistNetworkError: (?:Connection reset by peer|Broken pipe)"),
+        (Symptom.PEER_LOST, r"[Ff]ailed to recv, got 0 bytes"),
+        (Symptom.PEER_LOST, r"DataLoader worker \(pid.{1,40}\) (?:is killed|exited unexpectedly)"),
+        (Symptom.TOLD_TO_STOP, r"SignalException|^KeyboardInterrupt"),
+        (Symptom.TOLD_TO_STOP, r"ChildFailedError|Process(?:Raised|Exited)Exception"),
+    ),
     launchers=(
         r"torchrun",
         r"torch\.distributed\.(run|launch)",

@@ -44,6 +44,8 @@ class Finding(msgspec.Struct, frozen=True):
     places: tuple[Place, ...]
     evidence: tuple[str, ...]
     help: str
+    permanent: bool = False
+    """Only a time-out could end the waits behind it."""
 
 
 class Stack(msgspec.Struct, frozen=True):

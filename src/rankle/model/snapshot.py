@@ -4,8 +4,9 @@ from enum import Enum
 
 from msgspec import field
 
+from rankle.model.endings import Ending
 from rankle.model.record import Record
-from rankle.model.threads import Thread
+from rankle.model.threads import Frame, Thread
 
 FORMAT_VERSION = 1
 DEFAULT_GROUP = "0"
@@ -35,6 +36,8 @@ class Collective(Record, frozen=True):
     """Seconds since the epoch, on the rank's own clock."""
     thread: int | None = None
     """The Python thread that issued it, if that is still alive."""
+    place: Frame | None = None
+    """The user's line that issued it."""
 
 
 class History(Record, frozen=True):
@@ -85,6 +88,7 @@ class Process(Record, frozen=True):
     state: State = State.ALIVE
     exit_status: int | None = None
     """Negative for death by a signal."""
+    ending: Ending | None = None
     forked: bool = False
     """It was forked and has not called exec since."""
     handles_signals: bool = False
@@ -114,3 +118,11 @@ class Snapshot(Record, frozen=True):
     taken_at: float | None = None
     watched_for: float = 0.0
     gaps: tuple[Gap, ...] = ()
+    job_status: int | None = None
+    """The exit status of the command that started the job, if that has ended."""
+    interrupted: bool = False
+    """The job was told to stop, by a person or a scheduler."""
+
+    @property
+    def has_endings(self) -> bool:
+        return any(process.ending for process in self.processes)

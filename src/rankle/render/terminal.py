@@ -10,7 +10,7 @@ from rich.text import Text
 
 from rankle.model.report import Finding, Place, Report, Stack, Verdict
 from rankle.model.threads import Frame
-from rankle.model.wording import listed, name_ranks
+from rankle.model.wording import listed, name_ranks, printable
 
 _COLOURS = {
     Verdict.DEADLOCK: "bold red",
@@ -31,11 +31,6 @@ def write_report(report: Report, stream: TextIO, *, stacks: bool = False) -> Non
     encoding = stream.encoding or "utf-8"
     stream.write(captured.get().encode(encoding, "backslashreplace").decode(encoding))
     stream.flush()
-
-
-def printable(text: str) -> str:
-    """Text from a job must not move the cursor, recolour the screen or begin a line of its own."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _line(*parts: str | tuple[str, str]) -> Text:

@@ -14,6 +14,7 @@ class Code:
     def __init__(self, code: Object) -> None:
         layout = code.heap.layout
         self._code = code
+        self._lines: dict[int, int] = {}
         self.name = code.field(layout.code_name).text()
         self.file = code.field(layout.code_file).text()
         self.first_line = code.word(layout.code_first_line) & 0xFFFFFFFF
@@ -31,6 +32,11 @@ class Code:
         return {name.text() for name in self._code.field(self._code.heap.layout.code_names).items()}
 
     def line_at(self, instruction: int) -> int:
+        if instruction not in self._lines:
+            self._lines[instruction] = self._decode_line(instruction)
+        return self._lines[instruction]
+
+    def _decode_line(self, instruction: int) -> int:
         layout = self._code.heap.layout
         table = self._code.field(layout.code_lines).data()
         ranges = {8: _lnotab, 9: _lnotab, 10: _linetable}.get(layout.minor, _locations)

@@ -1,7 +1,8 @@
 """An interpreter's threads, frames and GIL."""
 
 import re
-from collections.abc import Iterator
+import struct
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from rankle.collect.cpython.layout import LAYOUTS, Layout
 from rankle.collect.cpython.objects import Heap, Object
 from rankle.collect.memory import Memory, Unreadable
 from rankle.collect.procfs import Mapping
+from rankle.knowledge import cpython
 from rankle.model.threads import Frame
 
 _DEEPEST = 1000
@@ -90,6 +92,24 @@ class ThreadState:
     frames: list[LiveFrame]
     """Innermost first."""
 
+    @property
+    def place(self) -> Hashable:
+        """Stays the same as long as the thread stays within one function call."""
+        callers = tuple((id(frame.code), frame.instruction) for frame in self.frames[1:])
+        return (id(self.frames[0].code), callers) if self.frames else None
+
+    @property
+    def details(self) -> Hashable:
+        """Changes with its instruction, and with the variables of the user's code."""
+        values = tuple(
+            tuple(frame.globals.entry_addresses())
+            if frame.code.name == "<module>"
+            else frame.slots(0, len(frame.code.variables))
+            for frame in self.frames
+            if cpython.is_user_file(frame.code.file)
+        )
+        return (self.frames[0].instruction, hash(values)) if self.frames else None
+
 
 @dataclass(frozen=True)
 class GilState:
@@ -124,17 +144,21 @@ class Interpreter:
         gil = self.heap.at(self.gil_address)
         return GilState(gil.word(8) if gil.word(16) & 0xFFFFFFFF == 1 else None, gil.word(24))
 
-    def threads(self) -> list[ThreadState]:
-        found: dict[int, ThreadState] = {}
+    def threads(self, *, oldest_only: bool = False) -> list[ThreadState]:
+        """Newest first. The oldest is the main thread."""
+        states: dict[int, Object] = {}
         interpreter = self._state()
         state = interpreter.field(self._first_thread)
-        while state.address not in found and len(found) < _MOST_THREADS:
+        while state.address not in states and len(states) < _MOST_THREADS:
             if not state.address or state.word(16) != interpreter.address:
                 break
-            ident = state.word(self.heap.layout.thread_ident)
-            found[state.address] = ThreadState(state.address, ident, list(self._frames(state)))
+            states[state.address] = state
             state = state.field(8)
-        return list(found.values())
+        ident = self.heap.layout.thread_ident
+        return [
+            ThreadState(state.address, state.word(ident), list(self._frames(state)))
+            for state in list(states.values())[-oldest_only:]
+        ]
 
     def _frames(self, state: Object) -> Iterator[LiveFrame]:
         layout = self.heap.layout
@@ -162,6 +186,15 @@ class Interpreter:
         if key not in self._codes:
             self._codes[key] = Code(code)
         return self._codes[key]
+
+    def recorded_frames(self, pairs: bytes) -> tuple[Frame, ...]:
+        """From code objects that something keeps alive, each with its instruction."""
+        found = []
+        for address, instruction in struct.iter_unpack("<Qi4x", pairs[: len(pairs) // 16 * 16]):
+            if (code := self.heap.at(address)).type_name() == "code":
+                known = self.code(code)
+                found.append(Frame(known.name, known.file, known.line_at(instruction)))
+        return tuple(found)
 
     def handled_exception(self, thread: ThreadState) -> Object:
         """The exception whose `except` or `finally` block the thread is in."""

@@ -12,8 +12,8 @@ from rankle import storage
 from rankle.model.errors import RankleError
 from rankle.model.report import Report, Verdict
 from rankle.model.snapshot import Snapshot
+from rankle.model.wording import printable
 from rankle.render.json import to_json
-from rankle.render.terminal import printable, write_report
 
 BAD_INPUT = 2
 _EXIT_STATUS = {Verdict.HEALTHY: 0, Verdict.INCONCLUSIVE: 3}
@@ -28,12 +28,22 @@ def complain(problem: object) -> None:
         print(f"rankle: {printable(str(problem))}", file=sys.stderr, flush=True)
 
 
+def show(report: Report, stream: TextIO, *, stacks: bool, apart: bool = False) -> None:
+    """`apart` sets it off from a job's output."""
+    # Imported here, so that `rankle run` does not load Rich before it starts the job.
+    from rankle.render.terminal import write_report
+
+    with _reader_may_leave(stream):
+        stream.write("\n" * apart)
+        write_report(report, stream, stacks=stacks)
+
+
 @contextlib.contextmanager
 def _reader_may_leave(stream: TextIO) -> Iterator[None]:
-    """As `head` does. What is left to write then goes nowhere, in silence."""
+    """As `head` does; or the disk is full. What is left to write then goes nowhere, in silence."""
     try:
         yield
-    except BrokenPipeError:
+    except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -55,8 +65,7 @@ class Outputs:
         """The exit status. One file that cannot be written costs none of the other outputs."""
         complete = self.write_files(snapshot, report)
         if not self.takes_stdout:
-            with _reader_may_leave(sys.stdout):
-                write_report(report, sys.stdout, stacks=self.stacks)
+            show(report, sys.stdout, stacks=self.stacks)
         return exit_status(report) if complete else BAD_INPUT
 
     def write_files(self, snapshot: Snapshot, report: Report) -> bool:

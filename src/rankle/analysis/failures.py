@@ -1,0 +1,265 @@
+"""Separates the first failure from the failures that it caused."""
+
+import signal
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from rankle.analysis import phrases
+from rankle.analysis.job import Job
+from rankle.knowledge import catalog, cpython, glibc
+from rankle.knowledge.framework import Symptom
+from rankle.model.endings import Crash, Ending
+from rankle.model.report import Certainty, Finding, Place
+from rankle.model.snapshot import Process, Role, State
+from rankle.model.threads import Frame
+from rankle.model.wording import name_ranks, ranks_do
+
+_TEARDOWN = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP, -signal.SIGKILL, -signal.SIGPIPE)
+_FRAMES_SHOWN = 6
+
+
+def failure_findings(job: Job) -> list[Finding]:
+    """The first failure comes first."""
+    failed = sorted(filter(_has_failed, job.snapshot.processes), key=_time_of)
+    failed = [each for each in failed if each.role is not Role.LAUNCHER] or failed
+    origins: dict[Hashable, list[Process]] = defaultdict(list)
+    victims = []
+    for process in failed:
+        if symptom_of(process) or (_was_torn_down(process) and not _is_first(process, failed)):
+            victims.append(process)
+        else:
+            origins[_signature(process)].append(process)
+    if not origins:
+        return [_without_origin(job, victims)] if victims else []
+    first, *later = origins.values()
+    return [_finding(job, first, victims), *(_finding(job, each, []) for each in later)]
+
+
+def job_failure(status: int) -> Finding:
+    """For when nothing is known but the launch command's exit status."""
+    headline = f"the command {phrases.ending(status)}, and no rank was seen to fail"
+    return Finding("job-failed", headline, Certainty.PROVEN, (), (), (), (), "look at its output")
+
+
+def _has_failed(process: Process) -> bool:
+    ending = process.ending
+    signs = ending and (ending.crash or ending.raised or ending.unannounced)
+    return ending is not None and bool(signs or process.exit_status)
+
+
+def _time_of(process: Process) -> tuple[bool, float]:
+    at = process.ending.at if process.ending else None
+    return at is None, at or 0.0
+
+
+def _ending(process: Process) -> Ending:
+    return process.ending or Ending()
+
+
+def _last_words(process: Process) -> str:
+    crash, raised = _ending(process).crash, _ending(process).raised
+    if crash and crash.exception_type:
+        return f"{crash.exception_type}: {crash.message}"
+    return f"{raised.type}: {raised.message}" if raised else ""
+
+
+def symptom_of(process: Process) -> Symptom | None:
+    return catalog.symptom_in(_last_words(process))
+
+
+def _was_torn_down(process: Process) -> bool:
+    ending = _ending(process)
+    silent = not (ending.crash or ending.raised or ending.out_of_memory)
+    return silent and (process.exit_status in _TEARDOWN or process.exit_status is None)
+
+
+def _is_first(process: Process, failed: Sequence[Process]) -> bool:
+    """A launcher ends the rest only after one has failed. Errors about a lost peer come after."""
+    others = [each for each in failed if each is not process]
+    if process.exit_status == -signal.SIGKILL and all(
+        symptom_of(each) is Symptom.PEER_LOST or _was_torn_down(each) for each in others
+    ):
+        return not any(
+            each.exit_status == -signal.SIGTERM and _time_of(each) < _time_of(process)
+            for each in others
+        )
+    return process is failed[0] and _ending(process).at is not None
+
+
+def _signature(process: Process) -> Hashable:
+    crash, raised = _ending(process).crash, _ending(process).raised
+    if crash:
+        return crash.signal, crash.exception_type, _faulting_frame(crash)
+    return (raised.type, catalog.own_frame(raised.frames)) if raised else process.exit_status
+
+
+def _faulting_frame(crash: Crash) -> Frame | None:
+    """The innermost frame that is not the runtime's way of failing."""
+    frames = [f for f in glibc.above_runtime(crash.native) if not glibc.REPORTS.search(f.function)]
+    return next((frame for frame in frames if frame.function != "??" or frame.library), None)
+
+
+def _ranks(processes: Sequence[Process]) -> set[int]:
+    return {process.rank for process in processes if process.rank is not None}
+
+
+def _subject(processes: Sequence[Process], phrase: str) -> str:
+    if processes[0].role is Role.RANK and (ranks := _ranks(processes)):
+        return ranks_do(ranks, phrase)
+    return f"{phrases.process_name(processes[0])} {phrase}"
+
+
+def _finding(job: Job, origins: Sequence[Process], victims: Sequence[Process]) -> Finding:
+    first, ending = origins[0], _ending(origins[0])
+    certainty, frames = Certainty.PROVEN, list[Frame | None]()
+    if crash := ending.crash:
+        code, phrase, advice, facts = _crash(crash)
+        python = crash.python or _main_stack(first)
+        frames = [catalog.own_frame(python), _faulting_frame(crash)]
+        if not crash.python:
+            frames.reverse()
+    elif raised := ending.raised:
+        code, phrase = "uncaught-exception", f"has raised {phrases.exception(raised)}"
+        advice = "fix what raised this exception; the other ranks' errors follow from it"
+        facts = [_stack("Python stack", raised.frames)] if raised.frames else []
+        frames = [catalog.own_frame(raised.frames)]
+    else:
+        code, phrase, advice, facts = _silent_end(first)
+        frames = [catalog.own_frame(ending.last_seen)]
+        certainty = Certainty.LIKELY if code == "out-of-memory" else certainty
+    culprits = _ranks(origins)
+    if len(culprits) > 1 and ending.at is not None:
+        facts.append(f"{phrases.process_name(first)} was the first of them")
+    held_up = _ranks(victims) | {rank for rank, each in job.ranks.items() if not each.ending}
+    return Finding(
+        code=code,
+        headline=_subject(origins, phrase),
+        certainty=certainty,
+        culprit_ranks=tuple(sorted(culprits)),
+        waiting_ranks=tuple(sorted(held_up - culprits)),
+        places=tuple(_place(origins, frame) for frame in frames if frame),
+        evidence=(*facts, *_consequences(victims)),
+        help=advice,
+    )
+
+
+def _main_stack(process: Process) -> tuple[Frame, ...]:
+    return process.threads[0].python if process.threads else _ending(process).last_seen
+
+
+def _place(processes: Sequence[Process], frame: Frame) -> Place:
+    return Place(
+        rank=processes[0].rank,
+        file=frame.file or frame.library,
+        line=frame.line,
+        function=glibc.short_name(frame.function),
+        source=frame.source,
+        ranks=tuple(sorted(_ranks(processes))),
+    )
+
+
+def _stack(title: str, frames: Sequence[Frame]) -> str:
+    shown = [phrases.position(frame) for frame in frames[:_FRAMES_SHOWN]]
+    return f"{title}, innermost first: " + " < ".join(shown + ["..."] * (len(frames) > len(shown)))
+
+
+def _crash(crash: Crash) -> tuple[str, str, str, list[str]]:
+    frame, name = _faulting_frame(crash), phrases.signal_name(crash.signal)
+    function = f"`{glibc.short_name(frame.function)}`" if frame and frame.function != "??" else ""
+    thread = f"thread `{crash.thread_name}`" if crash.thread_name else "thread"
+    facts = [f"{name} struck {thread} {crash.tid}"] if crash.tid else []
+    if crash.address is not None:
+        facts.append(f"the faulting address is {crash.address:#x}")
+    if native := [f for f in crash.native if not cpython.is_interpreter(f)] or crash.native:
+        start = native.index(frame) if frame and frame in native else 0
+        facts.append(_stack("native stack", glibc.above_runtime(native[start:]) or native))
+    if crash.python:
+        facts.append(_stack("Python stack", crash.python))
+    if crash.exception_type:
+        thrown = (
+            f"{crash.exception_type}: {crash.message}" if crash.message else crash.exception_type
+        )
+        phrase = f"has aborted on an uncaught `{thrown}`" + (function and f", thrown in {function}")
+        advice = "fix the condition that throws; an exception must not leave a thread's function"
+        return "uncaught-cpp-exception", phrase, advice, facts
+    if crash.sender is not None:
+        phrase = f"was sent {name} by process {crash.sender}"
+        return "killed", phrase, "find out why that process sent the signal", facts
+    address = "" if crash.address is None else f" at address {crash.address:#x}"
+    phrase = f"has crashed with {name}{address}" + (function and f" in {function}")
+    advice = "look at the innermost native frames; a core dump or a sanitizer will show more"
+    return "crash", phrase, advice, facts
+
+
+def _silent_end(process: Process) -> tuple[str, str, str, list[str]]:
+    ending, status = _ending(process), process.exit_status
+    facts = ["the place is where it was last seen, shortly before"] if ending.last_seen else []
+    phrase = "was killed by a signal" if status is None else phrases.ending(status)
+    if status is not None and status > 0:
+        return "exit-status", phrase, "look at that rank's last output", facts
+    if status not in (None, -signal.SIGKILL):
+        crashed = -status in glibc.FATAL_SIGNALS
+        advice = "run it under `rankle run` for the stack" if crashed else "find out who sent that"
+        return "crash" if crashed else "killed", phrase, advice, facts
+    if ending.out_of_memory:
+        facts.insert(0, "the kernel's out-of-memory killer struck on its host at that time")
+        advice = "use less host memory (smaller batches, fewer loader workers), or ask for more"
+        return "out-of-memory", f"{phrase}, most likely for lack of memory", advice, facts
+    if ending.out_of_memory is None:
+        facts.insert(0, "nothing here shows whether the out-of-memory killer did it")
+        advice = (
+            "run `dmesg -T | grep -i 'killed process'` on that host, and check the job's limits"
+        )
+    else:
+        facts.insert(0, "the kernel's out-of-memory killer shows no kill at that time")
+        advice = "find out who sent it: a scheduler's limit, a memory daemon, or a person"
+    return "killed", phrase, advice, facts
+
+
+def _consequences(victims: Sequence[Process]) -> Iterator[str]:
+    alike: dict[str, list[Process]] = defaultdict(list)
+    for victim in victims:
+        words = _last_words(victim)
+        phrase = f"has failed with `{catalog.gist_of(words)}`" if words else None
+        alike[phrase or phrases.ending(victim.exit_status)].append(victim)
+    for phrase, processes in list(alike.items())[:4]:
+        yield f"a consequence: {_subject(processes, phrase)}"
+
+
+def _without_origin(job: Job, victims: Sequence[Process]) -> Finding:
+    """Every error that was seen is about some other rank."""
+    lost = any(symptom_of(each) is Symptom.PEER_LOST for each in victims)
+    timed_out = any(symptom_of(each) is Symptom.TIMED_OUT for each in victims)
+    left = [
+        process
+        for process in job.ranks.values()
+        if process.state is State.EXITED and process.exit_status == 0
+    ]
+    origins = left if lost and not timed_out else []
+    complaining = [each for each in victims if symptom_of(each)] or list(victims)
+    frames = [(each, raised.frames) for each in complaining if (raised := _ending(each).raised)]
+    places = [_place([p], frame) for p, stack in frames[:2] if (frame := catalog.own_frame(stack))]
+    if origins:
+        needing = name_ranks(_ranks(complaining))
+        code, headline = "rank-exited", _subject(origins, f"has exited normally, before {needing}")
+        advice = "give every rank the same number of steps and collectives before it exits"
+    elif timed_out:
+        waiters = [each for each in victims if symptom_of(each) is Symptom.TIMED_OUT]
+        code, headline = "timed-out", _subject(waiters, "has timed out, waiting for another rank")
+        advice = "a rank that times out is a waiter; catch the hang with `rankle run` or `attach`"
+    elif lost:
+        code, headline = "peer-lost", _subject(complaining, "has lost the connection to a peer")
+        advice = "the cause is on that peer: find the first error or exit in the other ranks' logs"
+    else:
+        code, headline = "killed", _subject(complaining, phrases.ending(victims[0].exit_status))
+        advice = "find out who ended the job: the scheduler's log is the place to start"
+    return Finding(
+        code=code,
+        headline=headline,
+        certainty=Certainty.LIKELY if origins else Certainty.POSSIBLE,
+        culprit_ranks=tuple(sorted(_ranks(origins))),
+        waiting_ranks=tuple(sorted(_ranks(victims))),
+        places=tuple(places),
+        evidence=tuple(_consequences(victims)),
+        help=advice,
+    )

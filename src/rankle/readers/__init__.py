@@ -1,0 +1,1 @@
+"""Text and dump files to a `Snapshot`. One module a format."""

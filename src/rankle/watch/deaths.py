@@ -1,0 +1,203 @@
+"""Keeps account of how the job's processes end, until it is clear which was first."""
+
+import contextlib
+import os
+import time
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from rankle.collect.crashes import read_crash
+from rankle.collect.deadline import for_each
+from rankle.collect.describe import bare_process
+from rankle.collect.observe import observe
+from rankle.collect.source import with_source
+from rankle.collect.tracking import Tracked, Tracker, out_of_memory_kills
+from rankle.model.endings import Crash, Ending
+from rankle.model.errors import RankleError
+from rankle.model.snapshot import FORMAT_VERSION, Process, Role, Snapshot, State
+from rankle.readers.python_traceback import HEADER, tracebacks_in
+from rankle.watch.messages import Kind, Message
+
+_SETTLING_SECONDS = 6.0
+"""How long after a failure its consequences are waited for."""
+_MEMORY_SECONDS = 60.0
+_CRASH_SECONDS = 5.0
+_LONGEST_TRACEBACK = 128 << 10
+
+
+@dataclass
+class _Account:
+    tracked: Tracked
+    traceback: bytes = b""
+    traceback_at: float = 0.0
+    status: int | None = None
+    crash: Crash | None = None
+    at: float | None = None
+    process: Process | None = None
+    """Set once it has ended."""
+
+    @property
+    def failed(self) -> bool:
+        ending = self.process and self.process.ending
+        return bool(self.crash or self.status or (ending and ending.unannounced))
+
+
+class Deaths:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._accounts: dict[int, _Account] = {}
+        self._scene: Snapshot | None = None
+        self._reported_until = 0.0
+        self._kills = (out_of_memory_kills(),) * 2
+        self._world_size: int | None = None
+
+    def tick(self) -> None:
+        self._kills = self._kills[1], out_of_memory_kills()
+        horizon = time.time() - _MEMORY_SECONDS
+        for pid, account in list(self._accounts.items()):
+            if account.process and (account.at or 0) < horizon:
+                del self._accounts[pid]
+
+    def on_message(self, tracked: Tracked, message: Message) -> None:
+        account = self._accounts.get(message.pid)
+        if account is None or account.tracked is not tracked:
+            account = self._accounts[message.pid] = _Account(tracked)
+        if message.kind == Kind.TRACEBACK:
+            if HEADER.encode() in message.text and message.at - account.traceback_at > 1:
+                account.traceback, account.traceback_at = b"", message.at
+            account.traceback = (account.traceback + message.text)[-_LONGEST_TRACEBACK:]
+        elif message.kind == Kind.EXIT:
+            account.status, account.at = message.number, message.at
+        elif message.kind == Kind.CRASH:
+            account.at, account.status = message.at, -message.number
+            account.crash = self._read_crash(message)
+            self._place()
+            is_rank = tracked.member.role is Role.RANK and tracked.born > self._reported_until
+            if is_rank and self._scene is None:
+                with contextlib.suppress(RankleError):
+                    self._scene = observe([message.pid], 0.05, ceiling=self._tracker.root)
+
+    def _read_crash(self, message: Message) -> Crash:
+        was_sent = message.code <= 0
+        # The kernel gives no address for a fault such as a jump to a malformed one.
+        has_address = not was_sent and message.code != 0x80
+        sender = message.address if was_sent and message.address != message.pid else None
+        crash = Crash(
+            message.number,
+            message.tid,
+            "",
+            message.address if has_address else None,
+            sender or None,
+        )
+        [outcome] = for_each(
+            lambda pid: read_crash(pid, message.tid, crash, message.program_counter),
+            [message.pid],
+            _CRASH_SECONDS,
+        )
+        return crash if isinstance(outcome, Exception) else outcome
+
+    def on_exit(self, tracked: Tracked) -> None:
+        member = tracked.member
+        account = self._accounts.get(member.pid)
+        account = account if account and account.tracked is tracked else _Account(tracked)
+        status = tracked.exit_status()
+        would_announce = bool(member.target and member.target.space.libraries(r"_preload\."))
+        unannounced = status is None and account.at is None and member.claim.is_python
+        account.status = account.status if status is None else status
+        account.at = account.at or time.time()
+        if not (member.claim.is_python or member.claim.told or account.status):
+            return
+        self._place()
+        recent = account.at - account.traceback_at < _MEMORY_SECONDS
+        raised = None
+        if recent and (account.status or 0) > 0:
+            raised = next(reversed(tracebacks_in(account.traceback.decode(errors="replace"))), None)
+        kills = self._kills[0], out_of_memory_kills()
+        ending = Ending(
+            at=account.traceback_at if raised else account.at,
+            crash=account.crash,
+            raised=raised,
+            unannounced=unannounced and would_announce,
+            last_seen=with_source(os.getpid(), tracked.stack),
+        )
+        if account.status in (None, -9) and None not in kills:
+            ending = replace(ending, out_of_memory=kills[0] != kills[1])
+        process = bare_process(member, State.EXITED)
+        account.process = replace(process, exit_status=account.status, ending=ending)
+        account.traceback = b""
+        if account.failed or member.role is Role.RANK:
+            self._accounts[member.pid] = account
+        else:
+            self._accounts.pop(member.pid, None)
+
+    def _place(self) -> None:
+        """With the ranks that have gone, or their launcher would be taken for one."""
+        gone = [account.tracked for account in self._accounts.values() if account.process]
+        size = self._tracker.place(*(each for each in gone if each.member.role is Role.RANK))
+        self._world_size = size or (self._world_size if self.unsettled else None)
+
+    def _unreported(self) -> list[_Account]:
+        return [
+            account
+            for account in self._accounts.values()
+            if account.process and account.tracked.born > self._reported_until
+        ]
+
+    def _first_failure(self) -> float | None:
+        failed = (a for a in self._unreported() if a.failed and a.process)
+        return min(
+            (a.at or 0 for a in failed if a.process and a.process.role is Role.RANK), default=None
+        )
+
+    @property
+    def unsettled(self) -> bool:
+        return self._first_failure() is not None
+
+    def failed_before(self, moment: float) -> bool:
+        return (self._first_failure() or moment) < moment
+
+    def take_crash(self, pid: int) -> Snapshot | None:
+        """For a process that is still being held."""
+        self.on_exit(self._accounts[pid].tracked)
+        return self.take()
+
+    def settled(self) -> Snapshot | None:
+        """A failure of the job's ranks, once its consequences have had time to show."""
+        first = self._first_failure()
+        if first is None or time.time() - first < _SETTLING_SECONDS:
+            return None
+        # A script may well run a lone program that fails, and go on.
+        is_job = self._world_size is not None
+        snapshot = self.take()
+        return snapshot if is_job else None
+
+    def take(self, *, ranks_only: bool = False) -> Snapshot | None:
+        """Whatever has failed since the last time."""
+        first = self._first_failure()
+        if ranks_only and (first is None or self._world_size is None):
+            return None
+        # Those born after the failure belong to the next attempt.
+        accounts = [a for a in self._unreported() if first is None or a.tracked.born <= first]
+        # A helper's exit status is its parent's business, unless it crashed or was killed.
+        ended = {
+            account.process.pid: account.process
+            for account in accounts
+            if account.process
+            and (account.process.role is not Role.CHILD or (account.status or -1) < 0)
+            and (first is None or (account.at or 0) > first - 2 * _SETTLING_SECONDS)
+        }
+        scene, self._scene = self._scene or Snapshot(FORMAT_VERSION, taken_at=time.time()), None
+        if not any(account.failed for account in accounts):
+            return None
+        if first is not None and self._world_size is not None:
+            self._reported_until = first
+        for account in accounts:
+            del self._accounts[account.tracked.member.pid]
+        seen = [
+            replace(p, state=gone.state, exit_status=gone.exit_status, ending=gone.ending)
+            if (gone := ended.pop(p.pid, None))
+            else p
+            for p in scene.processes
+        ]
+        return replace(scene, processes=(*seen, *ended.values()))

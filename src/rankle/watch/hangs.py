@@ -1,0 +1,154 @@
+"""Decides when a job has been quiet for long enough to look at, and what a look calls for."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from rankle.analysis.diagnose import diagnose
+from rankle.collect.observe import observe
+from rankle.collect.tracking import Tracked, Tracker
+from rankle.model.errors import RankleError
+from rankle.model.report import Certainty, Finding, Report, Verdict
+from rankle.model.snapshot import Role, Snapshot
+from rankle.model.threads import Motion, WaitKind
+
+_QUIET_SECONDS = 4.0
+_QUIET_BESIDE_COLLECTIVES = 60.0
+_LONGEST_INTERVAL = 60.0
+_LOOK_SECONDS = 0.4
+_CONFIRM_SECONDS = {Certainty.PROVEN: 1.0, Certainty.LIKELY: 3.0, Certainty.POSSIBLE: 10.0}
+_STALL_SECONDS = 15.0
+_LATE_RANK_SECONDS = 60.0
+_PACE_ALLOWANCE = 1.5
+_BUSY = 0.2
+
+
+@dataclass(frozen=True)
+class Sighting:
+    snapshot: Snapshot
+    report: Report
+    should_end: bool = False
+
+
+def identity(report: Report) -> Hashable:
+    """Two reports with one identity are about the same trouble."""
+    if not report.findings:
+        return report.verdict
+    first = report.findings[0]
+    return report.verdict, first.code, first.culprit_ranks
+
+
+class Hangs:
+    def __init__(self, tracker: Tracker, timeout: float | None) -> None:
+        self._tracker, self._timeout = tracker, timeout
+        self._patience = min(_QUIET_SECONDS, timeout or _QUIET_SECONDS)
+        self._advanced_at = -_QUIET_BESIDE_COLLECTIVES
+        self._longest_pause = 0.0
+        self._looked_at: set[tuple[int, float]] = set()
+        self._interval = self._next_look = 0.0
+        self._suspicion: Hashable = None
+        self.latest: Sighting | None = None
+        """The last look, for as long as nothing has moved since."""
+
+    def _since(self, tracked: Tracked) -> float:
+        """A loop that keeps to one function is progress, unless the user has set a limit."""
+        return tracked.still_since if self._timeout else tracked.unchanged_since
+
+    def _quiet(self, now: float, patience: float) -> list[Tracked]:
+        alive = list(self._tracker.alive.values())
+        working = [tracked for tracked in alive if not tracked.passive] or alive
+        return [tracked for tracked in working if now - self._since(tracked) >= patience]
+
+    def note_collective(self, now: float) -> None:
+        if self._advanced_at > 0:
+            self._longest_pause = max(self._longest_pause, now - self._advanced_at)
+        self._advanced_at = now
+
+    def check(self, now: float) -> Sighting | None:
+        """Returns what should be reported, if anything."""
+        pause = now - self._advanced_at
+        someone_goes_on = any(t.active and not t.passive for t in self._tracker.alive.values())
+        usual = min(self._longest_pause * _PACE_ALLOWANCE, self._timeout or _LONGEST_INTERVAL)
+        flowing = pause < self._patience or (someone_goes_on and pause < usual)
+        quiet = self._quiet(now, _QUIET_BESIDE_COLLECTIVES if flowing else self._patience)
+        spells = {(tracked.member.pid, self._since(tracked)) for tracked in quiet}
+        if not spells & self._looked_at:
+            self.latest = self._suspicion = None
+        if not quiet or (spells <= self._looked_at and now < self._next_look):
+            return None
+        self._interval = self._interval * 2 if spells <= self._looked_at else _QUIET_SECONDS
+        self._looked_at = spells
+        quiet_for = now - min(map(self._since, quiet))
+        quiet_for = quiet_for if flowing else min(quiet_for, pause)
+        limits = (_STALL_SECONDS, _LATE_RANK_SECONDS, self._timeout or 0)
+        marks = [limit - quiet_for for limit in limits if limit > quiet_for]
+        self._next_look = now + min([self._interval, _LONGEST_INTERVAL, *marks])
+        if (sighting := self._look(quiet, may_pause=not flowing)) is None:
+            return None
+        self.latest = sighting
+        return self._judge(sighting, now, quiet_for)
+
+    def _judge(self, sighting: Sighting, now: float, quiet_for: float) -> Sighting | None:
+        snapshot, report = sighting.snapshot, sighting.report
+        suspicion, self._suspicion = self._suspicion, None
+        if report.verdict is Verdict.HEALTHY:
+            self.latest = None
+            return None
+        if self._timeout and quiet_for >= self._timeout:
+            return Sighting(snapshot, report, should_end=True)
+        first = next((finding for finding in report.findings if finding.permanent), None)
+        if first:
+            self._suspicion = identity(report), first.places
+            if suspicion != self._suspicion:
+                self._next_look = now + _CONFIRM_SECONDS[first.certainty]
+                return None
+            return Sighting(snapshot, report, _may_end(snapshot, first, quiet_for))
+        telling = any(finding.certainty is not Certainty.POSSIBLE for finding in report.findings)
+        blind = report.verdict is Verdict.INCONCLUSIVE and not any(
+            p.threads for p in snapshot.processes
+        )
+        return sighting if (telling or blind) and quiet_for >= _STALL_SECONDS else None
+
+    def last_look(self, now: float) -> Sighting | None:
+        """For a job that is about to be ended. None if it is moving."""
+        quiet = self._quiet(now, 1.5) if now - self._advanced_at >= 1.5 else []
+        if not quiet:
+            return self.latest
+        sighting = self._look(quiet, may_pause=True)
+        # If the signal went to every process, those that are left no longer show the hang.
+        whole = sighting and {t.member.pid for t in quiet} <= {
+            process.pid for process in sighting.snapshot.processes if process.threads
+        }
+        if not whole:
+            return self.latest
+        return sighting if sighting and sighting.report.verdict is not Verdict.HEALTHY else None
+
+    def _look(self, quiet: list[Tracked], *, may_pause: bool) -> Sighting | None:
+        # A command may hold several jobs at once. Then the one that is quiet is looked at.
+        newest = max(quiet, key=self._since)
+        for pids in (self._tracker.tops(), [newest.member.pid]):
+            try:
+                snapshot = observe(
+                    pids, _LOOK_SECONDS, ceiling=self._tracker.root, may_pause=may_pause
+                )
+            except RankleError:
+                continue
+            return Sighting(snapshot, diagnose(snapshot))
+        return None
+
+
+def _may_end(snapshot: Snapshot, finding: Finding, quiet_for: float) -> bool:
+    mains = [(p, p.threads[0]) for p in snapshot.processes if p.threads]
+    if finding.code == "rank-never-launched" and not snapshot.launched:
+        # A script or a person may be about to start the rest.
+        starters = [main for process, main in mains if process.role is Role.LAUNCHER]
+        finished = starters and all(main.motion is Motion.STILL for main in starters)
+        resting = any(main.wait and main.wait.kind is WaitKind.SLEEP for main in starters)
+        return quiet_for >= _LATE_RANK_SECONDS or (bool(finished) and not resting)
+    # Background threads may be deadlocked while the work that matters goes on.
+    involved = {*finding.culprit_ranks, *finding.waiting_ranks}
+    working = [
+        main.motion in (Motion.MOVING, Motion.LOOPING) and (main.cpu > _BUSY or p.wrote_output)
+        for p, main in mains
+        if p.role is Role.RANK and (p.rank in involved or not involved)
+    ]
+    return not (working and all(working))

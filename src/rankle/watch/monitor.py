@@ -1,0 +1,120 @@
+"""Watches a tree of processes, and says what happens to it. It reports nothing and ends nothing."""
+
+import select
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from rankle.analysis.diagnose import diagnose
+from rankle.collect.deadline import for_each
+from rankle.collect.job import STEP_SECONDS
+from rankle.collect.tracking import Tracked, Tracker
+from rankle.model.snapshot import Snapshot
+from rankle.watch.comparer import Comparer
+from rankle.watch.deaths import Deaths
+from rankle.watch.hangs import Hangs, Sighting
+from rankle.watch.messages import Kind, Listener, Message
+
+_TICK_SECONDS = 1.0
+_YOUNG_TICK_SECONDS = 0.25
+_YOUNG_SECONDS = 10.0
+
+
+def sighting_of(snapshot: Snapshot) -> Sighting:
+    return Sighting(snapshot, diagnose(snapshot))
+
+
+class Monitor:
+    def __init__(
+        self,
+        root: int,
+        listener: Listener,
+        timeout: float | None,
+        on_crash: Callable[[int], None] | None = None,
+    ) -> None:
+        self._on_crash = on_crash
+        self.tracker = Tracker(root)
+        self.deaths = Deaths(self.tracker)
+        self.comparer = Comparer(self.tracker)
+        self.hangs = Hangs(self.tracker, timeout)
+        self.warnings: list[str] = []
+        """Settings that differ between ranks. The caller takes them away."""
+        self._listener = listener
+        self._warned: set[str] = set()
+        self._began = self._next_tick = time.monotonic()
+        self.tracker.discover(self._began)
+
+    def wait(self, descriptors: Sequence[int]) -> list[int]:
+        """Until the next tick, an event of the job's, or input. Returns those that have input."""
+        poller = select.poll()
+        exits = {t.pidfd: t for t in self.tracker.alive.values() if t.pidfd is not None}
+        for descriptor in (*descriptors, *exits, self._listener.socket.fileno()):
+            poller.register(descriptor, select.POLLIN)
+        timeout = max(0.0, self._next_tick - time.monotonic())
+        ready = [descriptor for descriptor, _ in poller.poll(timeout * 1000)]
+        for message in self._listener.receive():
+            self._on_message(message)
+        for tracked in filter(None, map(exits.get, ready)):
+            self._on_exit(tracked)
+        return [descriptor for descriptor in ready if descriptor in descriptors]
+
+    def sightings(self) -> Iterator[Sighting]:
+        """Takes a sample if one is due, and yields whatever should be reported."""
+        now = time.monotonic()
+        if now < self._next_tick:
+            return
+        young = now - self._began < _YOUNG_SECONDS
+        self._next_tick = now + (_YOUNG_TICK_SECONDS if young else _TICK_SECONDS)
+        self.tracker.discover(now)
+        for tracked in self.tracker.exited():
+            self._on_exit(tracked)
+        [outcome] = for_each(self._sample, [now], STEP_SECONDS)
+        if isinstance(outcome, TimeoutError):
+            self.tracker.give_up_on_current(now)
+        elif isinstance(outcome, Exception):
+            raise outcome
+        self.deaths.tick()
+        self._compare_settings()
+        if failure := self.deaths.settled():
+            yield sighting_of(failure)
+        if not self.deaths.unsettled:
+            yield from map(sighting_of, self.comparer.mismatches())
+            if hang := self.hangs.check(now):
+                yield hang
+
+    def catch_up(self) -> None:
+        """Takes in the messages and exits that have already happened."""
+        due, self._next_tick = self._next_tick, 0.0
+        self.wait([])
+        for tracked in self.tracker.exited():
+            self._on_exit(tracked)
+        self._next_tick = due
+
+    def _sample(self, now: float) -> None:
+        if self.tracker.sample(now):
+            self.hangs.note_collective(now)
+            self.comparer.tick(now)
+
+    def _compare_settings(self) -> None:
+        for warning in self.comparer.differing_settings():
+            if (subject := warning.partition(" must agree")[0]) not in self._warned:
+                self._warned.add(subject)
+                self.warnings.append(warning)
+
+    def _on_message(self, message: Message) -> None:
+        now = time.monotonic()
+        if (tracked := self.tracker.find(message.pid, now)) is None:
+            return
+        first_word = not tracked.has_spoken
+        tracked.has_spoken = True
+        if (first_word or message.kind != Kind.TRACEBACK) and not tracked.is_worker:
+            for_each(tracked.refresh, [now], STEP_SECONDS)
+        if message.kind == Kind.EXIT:
+            for_each(self.comparer.before_exit, [tracked], STEP_SECONDS)
+            self._compare_settings()
+        self.deaths.on_message(tracked, message)
+        if message.kind == Kind.CRASH and self._on_crash:
+            self._on_crash(message.pid)
+
+    def _on_exit(self, tracked: Tracked) -> None:
+        self.deaths.on_exit(tracked)
+        self.tracker.forget(tracked)

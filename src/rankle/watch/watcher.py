@@ -1,0 +1,183 @@
+"""The watcher of `rankle run`: reports what the monitor sees, and ends a job that is stuck."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Hashable, Sequence
+
+from msgspec.structs import replace
+
+from rankle.collect import procfs
+from rankle.model.report import Verdict
+from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
+from rankle.output import complain, show
+from rankle.watch.ending import end_descendants
+from rankle.watch.hangs import Sighting, identity
+from rankle.watch.incidents import keep_incident
+from rankle.watch.messages import NO_LIBRARY, Listener, preload_library
+from rankle.watch.monitor import Monitor, sighting_of
+from rankle.watch.options import ENDED_BY_RANKLE, SNAPSHOT_TAKEN, STOPPING_SIGNALS, Options
+from rankle.watch.relay import Channel
+
+
+class Watcher:
+    def __init__(
+        self, job: int, options: Options, listener: Listener, channels: Sequence[Channel], news: int
+    ) -> None:
+        self._job, self._options, self._channels, self._news = job, options, channels, news
+        self._monitor = Monitor(os.getpid(), listener, options.timeout)
+        self._reported: dict[Hashable, tuple[Sighting, str]] = {}
+        self._interrupted = False
+        self._notes: list[str] = []
+
+    def run(self, requests: int) -> None:
+        if self._options.preload and not preload_library():
+            complain(f"{NO_LIBRARY.why}; {NO_LIBRARY.help}")
+        inputs = [requests]
+        while (status := self._job_status()) is None:
+            if self._monitor.wait(inputs):
+                signals = os.read(requests, 64)
+                inputs = inputs if signals else []
+                self._on_signals(signals)
+            for sighting in self._monitor.sightings():
+                if sighting.should_end and not self._options.keep:
+                    return self._end_job(sighting)
+                self._report(sighting)
+            self._warn()
+        return self._finish(status)
+
+    def _job_status(self) -> int | None:
+        """Reaps the orphans that have come to us, but leaves the job for the wrapper."""
+        while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            self._monitor.catch_up()
+            if ended.si_pid == self._job:
+                return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+            os.waitpid(ended.si_pid, 0)
+        return None
+
+    def _on_signals(self, signals: bytes) -> None:
+        if signal.SIGTERM in signals:
+            # A failure that came before the signal is still the job's own.
+            sighting = (
+                None if self._interrupted else self._monitor.hangs.last_look(time.monotonic())
+            )
+            if sighting:
+                self._report(sighting)
+            self._tell(SNAPSHOT_TAKEN)
+        if signals and not self._interrupted:
+            self._interrupted = not self._monitor.deaths.failed_before(time.time() - 0.5)
+
+    def _tell(self, news: bytes) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._news, news)
+
+    def _warn(self) -> None:
+        while self._monitor.warnings:
+            self._notes.append(self._monitor.warnings.pop(0))
+            complain(f"warning: {self._notes[-1]}")
+
+    def _end_job(self, sighting: Sighting) -> None:
+        """The launcher's last words come first, so that the report is what the log ends with."""
+        sighting = self._with_gaps(sighting)
+        kept = self._keep(sighting)
+        self._tell(ENDED_BY_RANKLE)
+        end_descendants(os.getpid())
+        self._show(sighting, f"the job was stuck, and has been ended; {kept}")
+        self._options.outputs.write_files(sighting.snapshot, sighting.report)
+
+    def _report(self, sighting: Sighting) -> None:
+        key = identity(sighting.report)
+        if key in self._reported or (
+            self._interrupted and sighting.report.verdict is Verdict.FAILURE
+        ):
+            return
+        sighting = self._with_gaps(sighting)
+        kept = self._keep(sighting)
+        self._reported[key] = sighting, kept
+        running = not self._job_has_exited()
+        self._show(
+            sighting, f"the job (process {self._job}) is left running; {kept}" if running else kept
+        )
+        if running and not self._options.outputs.takes_stdout:
+            self._options.outputs.write_files(sighting.snapshot, sighting.report)
+
+    def _job_has_exited(self) -> bool:
+        return procfs.stat(self._job).exited
+
+    def _with_gaps(self, sighting: Sighting) -> Sighting:
+        if self._options.preload and preload_library():
+            return sighting
+        if sighting.report.verdict is not Verdict.FAILURE:
+            return sighting
+        gap = NO_LIBRARY
+        if not self._options.preload:
+            gap = Gap(NO_LIBRARY.what, "--no-preload was given", "run without it")
+        return sighting_of(replace(sighting.snapshot, gaps=(*sighting.snapshot.gaps, gap)))
+
+    def _keep(self, sighting: Sighting) -> str:
+        def tail() -> bytes:
+            return b"".join(channel.tail() for channel in self._channels)
+
+        return keep_incident(self._options.folder, sighting.snapshot, sighting.report, tail)
+
+    def _show(self, sighting: Sighting, last_line: str) -> None:
+        give_up = time.monotonic() + 2
+        time.sleep(0.02)  # For a relay to take in what is still in its pipe.
+        while any(channel.busy for channel in self._channels) and time.monotonic() < give_up:
+            time.sleep(0.01)
+        show(sighting.report, sys.stderr, stacks=self._options.outputs.stacks, apart=True)
+        complain(last_line)
+
+    def _finish(self, status: int) -> None:
+        self._monitor.catch_up()
+        self._warn()
+        # A signal to the whole group may end the job before the wrapper has told us of it.
+        told = signal.sigpending() & STOPPING_SIGNALS | {-status} & {signal.SIGINT, signal.SIGPIPE}
+        self._on_signals(bytes(told))
+        earlier = len(self._reported)
+        failure = self._monitor.deaths.take(ranks_only=status == 0)
+        outcome = sighting_of(
+            replace(
+                Snapshot(FORMAT_VERSION) if self._interrupted or not failure else failure,
+                job_status=status,
+                interrupted=self._interrupted,
+                taken_at=time.time(),
+            )
+        )
+        findings = outcome.report.findings
+        # A command that merely exits with a status has said all there is to say.
+        if findings and (
+            findings[0].code not in ("job-failed", "exit-status") or findings[0].waiting_ranks
+        ):
+            self._report(outcome)
+        for mismatch in self._monitor.comparer.mismatches(final=True):
+            self._report(sighting_of(mismatch))
+        self._write_outcome(outcome, status, repeat=len(self._reported) == earlier)
+
+    def _write_outcome(self, outcome: Sighting, status: int, *, repeat: bool) -> None:
+        """A stall that passed, or a failure that a restart mended, is only a note in the end."""
+        incidents = list(self._reported.values())
+        lasting = [
+            (sighting, kept)
+            for sighting, kept in incidents
+            if (
+                sighting.report.verdict is Verdict.FAILURE
+                and (status or not sighting.snapshot.has_endings)
+            )
+            or (status and (self._interrupted or outcome.report.findings[0].code == "timed-out"))
+        ]
+        if lasting:
+            outcome, kept = lasting[-1]
+            if repeat and not self._interrupted:
+                complain(
+                    f"earlier: {outcome.report.verdict.value}: {outcome.report.summary}; {kept}"
+                )
+        earlier = [
+            f"earlier: {each.report.verdict.value}: {each.report.summary}; {kept}"
+            for each, kept in incidents
+            if each is not outcome
+        ]
+        notes = tuple(dict.fromkeys([*outcome.report.notes, *self._notes, *earlier]))
+        self._options.outputs.write_files(outcome.snapshot, replace(outcome.report, notes=notes))

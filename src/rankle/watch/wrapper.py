@@ -1,0 +1,257 @@
+"""The process that `rankle run` is to its caller. It does little, so that little can go wrong.
+
+    wrapper ── watcher ── job
+           └── a relay for each pipe or terminal, and a witness
+
+The watcher is the job's parent, because Yama lets only an ancestor trace. It never reaps the job:
+when it ends, by choice or not, the job passes to the wrapper, which so gets the true exit status.
+"""
+
+import contextlib
+import errno
+import os
+import resource
+import select
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from rankle.watch.forking import adopt_orphans, fork, keep_only
+from rankle.watch.messages import Listener, watched_environment
+from rankle.watch.options import ENDED_BY_RANKLE, STOPPING_SIGNALS, Options
+from rankle.watch.relay import Channel, open_channels
+
+_FORWARDED = {
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1),
+    *(signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU, signal.SIGURG, signal.SIGWINCH),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+}
+_AWAITED = {*_FORWARDED, signal.SIGCHLD}
+_LAST_SNAPSHOT_SECONDS = 5.0
+_REPORT_SECONDS = 30.0
+_MOST_RELAY_RESTARTS = 100
+
+
+def run(command: Sequence[str], options: Options) -> NoReturn:
+    _Wrapper(command, options).run()
+
+
+def _signals_in(pid: int | str, field: str) -> set[int]:
+    with open(f"/proc/{pid}/status") as status:
+        mask = next(int(line.split()[1], 16) for line in status if line.startswith(field))
+    return {number for number in range(1, 65) if mask >> number - 1 & 1}
+
+
+class _Wrapper:
+    def __init__(self, command: Sequence[str], options: Options) -> None:
+        self._command, self._options = command, options
+        # Children inherit the block, so no signal that is meant for the job ends a helper.
+        self._callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        self._callers_sigchld = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        adopt_orphans()
+        self._channels = open_channels(stdout_to_stderr=options.outputs.takes_stdout)
+        self._relay_restarts = 0
+        self._status: int | None = None
+        self._ended_by_watcher = False
+        self._witness: int | None = None
+        self._lifeline = os.pipe()
+        for channel in self._channels:
+            channel.start_relay()
+        self._start_witness()
+        self._news, news = os.pipe()
+        requests, self._requests = os.pipe()
+        self._watcher: int | None = fork(lambda: self._be_watcher(requests, news))
+        for descriptor in (requests, news):
+            os.close(descriptor)
+        for channel in self._channels:
+            channel.close_entrance()
+        self._job = int(os.read(self._news, 16) or 0)
+        # The job alone should decide when the writer of its input sees it close.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def run(self) -> NoReturn:
+        job_exited_at = None
+        while self._job and self._status is None:
+            info = signal.sigtimedwait(_AWAITED, 1.0)
+            if info and info.si_signo != signal.SIGCHLD:
+                self._forward(info.si_signo, info.si_pid)
+            self._reap()
+            if self._watcher and self._job_is_zombie():
+                job_exited_at = job_exited_at or time.monotonic()
+                stopped = self._state(self._watcher) in "Tt"
+                if stopped or time.monotonic() - job_exited_at > _REPORT_SECONDS:
+                    os.kill(self._watcher, signal.SIGKILL)
+        self._drain()
+        self._exit_as_the_job_did()
+
+    def _be_watcher(self, requests: int, news: int) -> None:
+        adopt_orphans()
+        listener = Listener()
+        job = fork(lambda: self._be_job(listener.address))
+        os.write(news, str(job).encode())
+        for channel in self._channels:
+            channel.close()
+        keep_only(1, 2, requests, news, listener.socket.fileno())
+        try:
+            # Imported only now, so that the job does not wait for it.
+            from rankle.watch.watcher import Watcher
+
+            Watcher(job, self._options, listener, self._channels, news).run(requests)
+        except Exception as error:
+            print(f"rankle: the watcher failed: {error!r}", file=sys.stderr, flush=True)
+            raise
+
+    def _be_job(self, address: str) -> None:
+        entrances = [(os.dup(c.entrance), c.job_descriptors) for c in self._channels]
+        for entrance, descriptors in entrances:
+            for descriptor in descriptors:
+                os.dup2(entrance, descriptor)
+        # Python changed these when it started; the rest are as the caller left them.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.signal(signal.SIGCHLD, self._callers_sigchld)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._callers_mask)
+        environment = _callers_environment()
+        if self._options.preload:
+            environment = watched_environment(environment, address)
+        _execute(self._command, environment)
+
+    def _start_witness(self) -> None:
+        """A process that only collects signals. One that it has too was sent to everyone."""
+
+        def collect() -> None:
+            os.dup2(self._lifeline[0], 0)
+            keep_only(0)
+            # As `cat`, it is not among those that `pkill rankle` or `pkill python` signals.
+            with contextlib.suppress(OSError):
+                os.execvp("cat", ["cat"])
+            os.read(0, 1)
+
+        self._witness = fork(collect)
+
+    def _job_got_it_too(self, number: int) -> bool:
+        time.sleep(0.05)
+        try:
+            if self._witness is None or number not in _signals_in(self._witness, "ShdPnd"):
+                return False
+            os.kill(self._witness, signal.SIGKILL)
+            self._start_witness()
+            return os.getpgid(self._job) == os.getpgid(0)
+        except OSError:
+            return False
+
+    def _forward(self, number: int, sender: int) -> None:
+        if number == signal.SIGWINCH:
+            # The job may have asked its terminal for the size before that was brought up to date.
+            for channel in self._channels:
+                channel.copy_window_size()
+        elif number in STOPPING_SIGNALS:
+            self._ask_watcher(number)
+        if number == signal.SIGWINCH or (sender != self._job and not self._job_got_it_too(number)):
+            with contextlib.suppress(OSError):
+                os.kill(self._job, number)
+
+    def _ask_watcher(self, number: int) -> None:
+        """Says that the job is being ended. For SIGTERM, gives it time for a last snapshot."""
+        with contextlib.suppress(OSError):
+            os.write(self._requests, bytes([number]))
+            if number == signal.SIGTERM:
+                self._read_news(_LAST_SNAPSHOT_SECONDS)
+
+    def _read_news(self, seconds: float) -> None:
+        if select.select([self._news], [], [], seconds)[0]:
+            self._ended_by_watcher |= ENDED_BY_RANKLE in os.read(self._news, 4096)
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            if pid == self._job:
+                self._status = os.waitstatus_to_exitcode(status)
+            elif pid == self._witness:
+                self._start_witness()
+            elif pid == self._watcher:
+                self._watcher = None
+                if status:
+                    with contextlib.suppress(OSError):
+                        os.write(2, b"rankle: the watcher has died; the job is left to run\n")
+            for channel in self._channels:
+                if pid == channel.relay:
+                    self._relay_ended(channel, status)
+
+    def _relay_ended(self, channel: Channel, status: int) -> None:
+        self._relay_restarts += 1
+        if status and self._relay_restarts < _MOST_RELAY_RESTARTS:
+            channel.start_relay()
+        else:
+            channel.close()
+
+    @staticmethod
+    def _state(pid: int) -> str:
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as stat:
+                fields = stat.read().rpartition(b") ")[2].split()
+        except OSError:
+            return "X"
+        return "S" if fields[0] == b"Z" and int(fields[17]) > 1 else fields[0].decode()
+
+    def _job_is_zombie(self) -> bool:
+        return self._state(self._job) == "Z"
+
+    def _drain(self) -> None:
+        """Until the output is through. A relay stays on for any process that the job left."""
+        calm_since = time.monotonic()
+        give_up = calm_since + _REPORT_SECONDS
+        while any(channel.relay for channel in self._channels):
+            info = signal.sigtimedwait(_AWAITED, 0.01)
+            self._reap()
+            now = time.monotonic()
+            calm_since = now if any(channel.busy for channel in self._channels) else calm_since
+            interrupted = info and info.si_signo in (signal.SIGINT, signal.SIGTERM)
+            if interrupted or now - calm_since > 0.05 or now > give_up:
+                return
+
+    def _exit_as_the_job_did(self) -> NoReturn:
+        self._read_news(0)
+        status = 124 if self._ended_by_watcher else 126 if self._status is None else self._status
+        if status < 0:
+            # A shell tells death by a signal from an exit status, for one to stop its own loop.
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            with contextlib.suppress(OSError):
+                signal.signal(-status, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+            os.kill(os.getpid(), -status)
+        os._exit(status if status >= 0 else 128 - status)
+
+
+def _callers_environment() -> dict[str, str]:
+    """Python may have added LC_CTYPE to its own."""
+    with open("/proc/self/environ", "rb") as file:
+        pairs = (entry.partition(b"=") for entry in file.read().split(b"\0"))
+        return {os.fsdecode(name): os.fsdecode(value) for name, _, value in pairs if name}
+
+
+def _execute(command: Sequence[str], environment: dict[str, str]) -> NoReturn:
+    """Fails as a shell does: 127 for a command that is not there, 126 for one that cannot run."""
+    try:
+        try:
+            os.execvpe(command[0], list(command), environment)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            script = shutil.which(command[0]) or command[0]
+            os.execve("/bin/sh", ["sh", script, *command[1:]], environment)
+    except (OSError, ValueError) as error:
+        missing = isinstance(error, FileNotFoundError | ValueError)
+        reason = "command not found" if missing else getattr(error, "strerror", error)
+        os.write(2, os.fsencode(f"rankle: {command[0]}: {reason}\n"))
+        os._exit(127 if missing else 126)

@@ -1,0 +1,39 @@
+"""Rank 1 fails at the fourth step, in the way that the argument names."""
+
+import os
+import signal
+import sys
+import time
+
+import stage
+import torch
+import torch.distributed as dist
+
+
+def fail(how):
+    if how == "raise":
+        raise ValueError("loss is nan")  # here
+    if how == "kill":
+        time.sleep(2.5), os.kill(os.getpid(), signal.SIGKILL)  # here
+    if how == "leave":
+        sys.exit(0)
+    getattr(stage.native(), how)()  # here
+
+
+def train(rank):
+    for wrong in stage.steps():
+        if wrong and rank == 1:
+            fail(sys.argv[1])
+        dist.all_reduce(torch.ones(8))
+
+
+def spawned(rank):
+    dist.init_process_group("gloo", "file://" + stage.path("store"), rank=rank, world_size=2)
+    train(rank)
+
+
+if __name__ == "__main__":
+    if "spawn" in sys.argv:
+        torch.multiprocessing.spawn(spawned, nprocs=2)
+    else:
+        train(stage.join_job())
