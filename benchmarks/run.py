@@ -3,57 +3,63 @@
 Arguments choose among: steps, watcher, detection.
 """
 
+import contextlib
 import os
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import numpy
 import psutil
 from measure import jobs, spread
 
 import faults  # isort: skip
 
-PAIRS = 8
+PAIRS, WINDOW = 100, 1.0
 
 
-def training(ranks, seconds):
-    return [*jobs.torchrun("", ranks=ranks)[:-1], Path(__file__).parent / "ddp_steps.py", seconds]
-
-
-def step_time(command):
-    with tempfile.TemporaryDirectory() as folder, jobs.Job(command, folder) as job:
-        assert job.process.wait() == 0, job.output()
-        return float(job.output().split("step ")[1].split()[0])
+@contextlib.contextmanager
+def training(ranks):
+    """A watched job that is well under way, and Rankle's own processes."""
+    command = [*jobs.torchrun("", ranks=ranks)[:-1], Path(__file__).parent / "ddp_steps.py"]
+    with tempfile.TemporaryDirectory() as folder, jobs.Job(jobs.watched(command), folder) as job:
+        jobs.wait_until((job.folder / "steps.0").exists, "training to start")
+        time.sleep(12)
+        wrapper = psutil.Process(job.pid)
+        yield job, [wrapper, *wrapper.children()]
 
 
 def steps():
-    changes = []
-    for pair in range(PAIRS):
-        commands = [training(2, 8), jobs.watched(training(2, 8))]
-        # Alternating the order cancels a drift in the machine's speed.
-        order = (0, 1) if pair % 2 else (1, 0)
-        times = dict(sorted((index, step_time(commands[index])) for index in order))
-        changes.append(100 * (times[1] / times[0] - 1))
-    error = statistics.stdev(changes) / len(changes) ** 0.5
-    print(f"steps slower by {statistics.mean(changes):+.2f}%, standard error {error:.2f}%")
+    """Separate runs differ by more than the effect, so one run has the watcher on and off."""
+    with training(2) as (job, ours):
+        [watching] = (process for process in ours[1:] if process.children())
+        marks = []
+        for _ in range(PAIRS):
+            for switch in (watching.suspend, watching.resume):
+                marks.append(time.monotonic())
+                switch()
+                time.sleep(WINDOW)
+        marks.append(time.monotonic())
+        time.sleep(WINDOW)
+        times = numpy.loadtxt((job.folder / "steps.0").read_text().splitlines()[:-1])
+    pace = numpy.diff(marks) / numpy.diff(numpy.interp(marks, times, range(len(times))))
+    changes = 100 * numpy.log(pace[1::2] / pace[::2])
+    error = changes.std(ddof=1) / PAIRS**0.5
+    print(f"steps of {1000 * pace.mean():.1f} ms slower by {changes.mean():+.2f}%, ±{error:.2f}%")
 
 
 def watcher():
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        jobs.Job(jobs.watched(training(8, 600)), folder) as job,
-    ):
-        jobs.wait_until((job.folder / "ready").exists, "training to start")
-        wrapper = psutil.Process(job.pid)
-        ours = [wrapper, *wrapper.children()]
-        before, began = sum(sum(p.cpu_times()[:2]) for p in ours), time.monotonic()
-        time.sleep(45)
-        used = sum(sum(p.cpu_times()[:2]) for p in ours) - before
-        memory = sorted(process.memory_info().rss / 2**20 for process in ours)
-        print(f"{100 * used / (time.monotonic() - began):.2f}% of a core")
-        print(f"watcher {memory[-1]:.0f} MB; all of Rankle's processes {sum(memory):.0f} MB")
+    for ranks in (2, 8):
+        with training(ranks) as (_, ours):
+            before, began = sum(sum(p.cpu_times()[:2]) for p in ours), time.monotonic()
+            time.sleep(30)
+            used = sum(sum(p.cpu_times()[:2]) for p in ours) - before
+            memory = sorted(process.memory_info().rss / 2**20 for process in ours)
+            print(
+                f"{ranks} ranks: {100 * used / (time.monotonic() - began):.2f}% of a core, ", end=""
+            )
+            print(f"watcher {memory[-1]:.0f} MB, all of Rankle's processes {sum(memory):.0f} MB")
 
 
 def detection():

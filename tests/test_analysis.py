@@ -175,7 +175,7 @@ def test_odd_rank_is_found_in_any_order_and_after_saving(case):
     order, odd = case
     snapshot = job(*(waiting(n, "gather" if n == odd else "barrier") for n in order))
     assert outcome(snapshot) == ("deadlock", "collective-mismatch", (odd,))
-    reopened = storage.decode_snapshot(gzip.decompress(storage.encode_snapshot(snapshot)), "")
+    reopened = storage.decode_snapshot(gzip.decompress(storage.encode_snapshot(snapshot)))
     assert reopened == snapshot
 
 

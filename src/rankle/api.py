@@ -51,6 +51,13 @@ def save(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:
     storage.write_file(path, storage.encode_snapshot(snapshot))
 
 
-def load(path: str | os.PathLike[str]) -> Snapshot:
-    """Reads a saved snapshot. Raises `RankleError`."""
-    return storage.read_snapshot(path)
+def load(*paths: str | os.PathLike[str]) -> Snapshot:
+    """Reads saved snapshots, logs, stack dumps, recorder dumps and cores into one snapshot.
+
+    A path may be a file, a folder, an archive, or `-` for standard input. One that cannot be read
+    becomes a gap. Raises `RankleError` if none can.
+    """
+    from rankle.collect.cores import read_core
+    from rankle.readers.sources import read_sources
+
+    return read_sources([os.fspath(path) for path in paths], read_core)

@@ -5,14 +5,11 @@ import gzip
 import os
 import stat
 import tempfile
-import zlib
 
 import msgspec
 
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import FORMAT_VERSION, Snapshot
-
-LARGEST_SNAPSHOT = 1 << 30
 
 
 class _Header(msgspec.Struct):
@@ -57,24 +54,12 @@ def encode_snapshot(snapshot: Snapshot) -> bytes:
     return gzip.compress(msgspec.json.encode(snapshot), compresslevel=6, mtime=0)
 
 
-def decode_snapshot(data: bytes, name: str) -> Snapshot:
-    """From uncompressed JSON. Raises `RankleError`."""
+def decode_snapshot(data: bytes) -> Snapshot:
+    """From uncompressed JSON. Raises `RankleError`, with words that can follow a file's name."""
     try:
         version = msgspec.json.decode(data, type=_Header).format
         if version > FORMAT_VERSION:
-            raise RankleError(f"{name} is a snapshot of format {version}; update Rankle to read it")
+            raise RankleError(f"is a snapshot of format {version}; update Rankle to read it")
         return msgspec.json.decode(data, type=Snapshot)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise RankleError(f"{name} is not a whole Rankle snapshot: {error}") from None
-
-
-def read_snapshot(path: str | os.PathLike[str]) -> Snapshot:
-    name = os.fspath(path)
-    try:
-        with gzip.open(path) as stream:
-            data = stream.read(LARGEST_SNAPSHOT)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise RankleError(f"{name} is not a whole Rankle snapshot: {error}") from None
-    except OSError as error:
-        raise RankleError(f"cannot read {name}: {error.strerror}") from None
-    return decode_snapshot(data, name)
+        raise RankleError(f"is not a whole Rankle snapshot: {error}") from None

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
 
@@ -10,13 +10,17 @@ from rankle.analysis import phrases, progress
 from rankle.analysis.call_needs import CallNeeds, blocked_call
 from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.cycles import explain_cycle
+from rankle.analysis.dumps import read_dumps
 from rankle.analysis.exceptions import with_exception
-from rankle.analysis.failures import failure_findings, job_failure
+from rankle.analysis.failures import VICTIMS_ONLY, failure_findings, job_failure
 from rankle.analysis.graph import Drainage, Need, WaitGraph
 from rankle.analysis.job import Job
 from rankle.analysis.local_needs import local_need
+from rankle.analysis.logs import read_logs
 from rankle.analysis.mismatches import explain_mismatch
 from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting, Mismatch, Node
+from rankle.analysis.races import read_races
+from rankle.analysis.reading import Judged, Standing
 from rankle.analysis.settings import disagreements
 from rankle.analysis.silent_mismatches import silent_mismatches
 from rankle.analysis.sinks import explain_absence, explain_sink, explain_unfinished
@@ -30,12 +34,6 @@ _GRAVITY = (Verdict.FAILURE, Verdict.DEADLOCK, Verdict.STALL, Verdict.INCONCLUSI
 _LOCKS = (WaitKind.LOCK, WaitKind.MUTEX, WaitKind.GIL, WaitKind.FILE_LOCK)
 
 
-@dataclass(frozen=True)
-class _Judged:
-    verdict: Verdict
-    finding: Finding
-
-
 def diagnose(snapshot: Snapshot) -> Report:
     """Says what a snapshot means. The same snapshot always gives the same report."""
     job = Job(snapshot)
@@ -46,6 +44,14 @@ def diagnose(snapshot: Snapshot) -> Report:
     else:
         judged, signs, remarks = _judge_waits(job, graph)
         notes += remarks
+    readings = (
+        [read(job) for read in (read_races, read_logs, read_dumps)]
+        if snapshot.from_files or snapshot.clues
+        else []
+    )
+    judged = _in_order(judged, [each for reading in readings for each in reading.judged])
+    notes += [note for reading in readings for note in reading.notes]
+    gaps = [*snapshot.gaps, *(gap for reading in readings for gap in reading.gaps)]
     if judged:
         verdict, summary = judged[0].verdict, judged[0].finding.headline
     elif signs:
@@ -69,13 +75,28 @@ def diagnose(snapshot: Snapshot) -> Report:
         verdict=verdict,
         summary=summary,
         findings=findings,
-        gaps=(*snapshot.gaps, *_missing_ranks(job, findings)),
+        gaps=(*gaps, *_missing_ranks(job, findings)),
         notes=tuple(notes),
         stacks=merged_stacks(job, graph),
     )
 
 
-def _after_failure(job: Job, failures: list[Finding]) -> list[_Judged]:
+def _in_order(seen: list[Judged], read: list[Judged]) -> list[Judged]:
+    """Places what messages say among what crashes, exceptions and stacks show."""
+
+    def shows_a_cause(each: Judged) -> bool:
+        return each.verdict is not Verdict.INCONCLUSIVE and each.finding.code not in VICTIMS_ONLY
+
+    by_standing = [[each for each in read if each.standing is standing] for standing in Standing]
+    causes, symptoms, leads = by_standing
+    strong = [each for each in seen if shows_a_cause(each)]
+    weak = [each for each in seen if not shows_a_cause(each)]
+    if not read:
+        return seen
+    return [*causes, *strong, *symptoms, *(() if causes or symptoms else weak), *leads]
+
+
+def _after_failure(job: Job, failures: list[Finding]) -> list[Judged]:
     """Once a rank has failed, the waits of the others say nothing new."""
     mismatches = list(silent_mismatches(job, (), job_failed=True))
     first = f"that made a rank fail: {failures[0].headline}"
@@ -85,10 +106,10 @@ def _after_failure(job: Job, failures: list[Finding]) -> list[_Judged]:
         if was_last and failures[0].code != "uncaught-exception"
     ]
     others = [finding for finding, _ in mismatches if not causes]
-    return [_Judged(Verdict.FAILURE, finding) for finding in (*causes, *failures, *others)]
+    return [Judged(Verdict.FAILURE, finding) for finding in (*causes, *failures, *others)]
 
 
-def _judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[_Judged], list[str], list[str]]:
+def _judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[Judged], list[str], list[str]]:
     """The findings, the signs of health, and remarks that are neither."""
     causes = list(_causes(job, graph, graph.drains(_leads(job))))
     excuses = [progress.sign_of_health(cause) for cause in causes]
@@ -108,13 +129,13 @@ def _judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[_Judged], list[
     roots = (cause.root[0] for cause in causes)
     hanging = {(root.group, root.sequence) for root in roots if isinstance(root, Mismatch)}
     silent = [
-        _Judged(Verdict.FAILURE, finding)
+        Judged(Verdict.FAILURE, finding)
         for finding, _ in silent_mismatches(job, hanging, job_failed=False)
     ]
     is_stuck = any(each.finding.permanent for each in judged)
     judged = [*judged, *silent] if is_stuck else [*silent, *judged]
     if not judged and job.snapshot.job_status and not job.snapshot.interrupted:
-        judged = [_Judged(Verdict.FAILURE, job_failure(job.snapshot.job_status))]
+        judged = [Judged(Verdict.FAILURE, job_failure(job.snapshot.job_status))]
     return judged, signs, remarks
 
 
@@ -182,9 +203,9 @@ def _holds_nobody_up(cause: Cause) -> bool:
     return bool(cause.actors) and not (cause.stuck or halted or cause.awaited)
 
 
-def _judge(cause: Cause) -> _Judged:
+def _judge(cause: Cause) -> Judged:
     explanation = with_exception(cause, _explain(cause))
-    return _Judged(explanation.verdict, cause.finding(explanation))
+    return Judged(explanation.verdict, cause.finding(explanation))
 
 
 def _explain(cause: Cause) -> Explanation:
@@ -214,7 +235,7 @@ def _explain(cause: Cause) -> Explanation:
     return explain_sink(cause)
 
 
-def _weight(judged: _Judged) -> tuple[int, int, int, tuple[int, ...]]:
+def _weight(judged: Judged) -> tuple[int, int, int, tuple[int, ...]]:
     finding = judged.finding
     certainty = list(Certainty).index(finding.certainty)
     gravity = _GRAVITY.index(judged.verdict)
@@ -222,6 +243,8 @@ def _weight(judged: _Judged) -> tuple[int, int, int, tuple[int, ...]]:
 
 
 def _missing_ranks(job: Job, findings: tuple[Finding, ...]) -> Iterator[Gap]:
+    if job.snapshot.from_files:
+        return
     blamed = {rank for finding in findings for rank in finding.culprit_ranks}
     if missing := [r for r in job.world if r not in job.ranks and r not in blamed]:
         if set(missing) <= set(job.snapshot.launched):

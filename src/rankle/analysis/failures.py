@@ -16,6 +16,8 @@ from rankle.model.wording import name_ranks, ranks_do
 
 _TEARDOWN = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP, -signal.SIGKILL, -signal.SIGPIPE)
 _FRAMES_SHOWN = 6
+VICTIMS_ONLY = ("timed-out", "peer-lost", "job-failed", "told-to-stop", "exit-status")
+"""Codes of findings that show no cause."""
 
 
 def failure_findings(job: Job) -> list[Finding]:
@@ -251,7 +253,10 @@ def _without_origin(job: Job, victims: Sequence[Process]) -> Finding:
         code, headline = "peer-lost", _subject(complaining, "has lost the connection to a peer")
         advice = "the cause is on that peer: find the first error or exit in the other ranks' logs"
     else:
-        code, headline = "killed", _subject(complaining, phrases.ending(victims[0].exit_status))
+        code, headline = (
+            "told-to-stop",
+            _subject(complaining, phrases.ending(victims[0].exit_status)),
+        )
         advice = "find out who ended the job: the scheduler's log is the place to start"
     return Finding(
         code=code,

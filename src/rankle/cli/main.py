@@ -110,20 +110,26 @@ def run(
 
 @app.command()
 def explain(
-    path: Annotated[str, typer.Argument(metavar="SNAPSHOT", help="A file that --save wrote.")],
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PATH...", help="Files, folders, archives, or - for standard input."
+        ),
+    ],
     json: JsonOption = None,
     save: SaveOption = None,
     stacks: StacksOption = False,
 ) -> None:
-    """Diagnose from a saved snapshot.
+    """Diagnose from saved snapshots, logs, stack dumps, recorder dumps or cores.
 
-    Example: rankle explain hang.rankle --stacks
+    Example: rankle explain slurm-1234.out stacks/
     """
     from rankle import api
-    from rankle.output import Outputs
+    from rankle.output import Outputs, progress
 
     outputs = Outputs(json, save, stacks)
-    snapshot = api.load(path)
+    with progress("reading..."):
+        snapshot = api.load(*paths)
     raise typer.Exit(outputs.deliver(snapshot, api.diagnose(snapshot)))
 
 
@@ -133,5 +139,6 @@ def main() -> None:
     except RankleError as error:
         from rankle.output import BAD_INPUT, complain
 
-        complain(error)
+        for line in str(error).split("\n"):
+            complain(line)
         sys.exit(BAD_INPUT)

@@ -4,6 +4,7 @@ from enum import Enum
 
 from msgspec import field
 
+from rankle.model.clues import Clue
 from rankle.model.endings import Ending
 from rankle.model.record import Record
 from rankle.model.threads import Frame, Thread
@@ -80,9 +81,13 @@ class State(Enum):
 
 class Process(Record, frozen=True):
     pid: int
+    """Negative if a file does not give it."""
     role: Role = Role.RANK
     rank: int | None = None
+    local_rank: int | None = None
     host: str = ""
+    source: str = ""
+    """The file that tells of it, if it was not seen live."""
     parent: int | None = None
     command: str = ""
     state: State = State.ALIVE
@@ -118,6 +123,9 @@ class Snapshot(Record, frozen=True):
     taken_at: float | None = None
     watched_for: float = 0.0
     gaps: tuple[Gap, ...] = ()
+    clues: tuple[Clue, ...] = ()
+    from_files: bool = False
+    """It was read from logs and dumps, so ranks and threads may be missing without a trace."""
     job_status: int | None = None
     """The exit status of the command that started the job, if that has ended."""
     interrupted: bool = False

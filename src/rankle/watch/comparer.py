@@ -17,8 +17,8 @@ from rankle.collect.tracking import Tracked, Tracker
 from rankle.model.snapshot import FORMAT_VERSION, Collective, History, Role, Snapshot, State
 
 # Reading a call costs about 20 µs. Past this rate, only each rank's newest calls are read.
-_CALLS_A_SECOND = 250
-_RESERVE = 8000
+_CALLS_A_SECOND = 120
+_RESERVE = 4000
 _MOST_REMEMBERED = 2500
 _PATIENCE = 2.5
 """How long a difference waits for the other ranks' sides, which show who is the odd one."""

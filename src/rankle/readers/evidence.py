@@ -1,0 +1,270 @@
+"""Gathers what the readers find, and makes one snapshot of it."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from rankle.knowledge import secrets
+from rankle.model.clues import Clue
+from rankle.model.endings import Ending
+from rankle.model.snapshot import (
+    FORMAT_VERSION,
+    Gap,
+    Group,
+    History,
+    Process,
+    Role,
+    Snapshot,
+    State,
+)
+from rankle.model.threads import Gil, Thread
+
+LARGEST_RANK = 10_000_000
+_MOST_SPEAKERS = 200_000
+_MOST_CLUES_OF_A_KIND = 20_000
+_LONGEST_TEXT = 300
+
+
+@dataclass(frozen=True)
+class Origin:
+    """All that is known of who wrote something."""
+
+    source: str
+    rank: int | None = None
+    """Global. From a prefix, a label or a file's name."""
+    local_rank: int | None = None
+    task: int | None = None
+    """srun's label: a rank, unless each task is a launcher."""
+    tag: str = ""
+    """Any other prefix that tells writers apart, such as a pod or a Ray actor."""
+    host: str = ""
+    pid: int | None = None
+
+
+@dataclass(eq=False)
+class Speaker:
+    """One writer in one source. Readers fill it in; speakers of one rank are merged at the end."""
+
+    origin: Origin
+    rank: int | None
+    pid: int | None
+    role: Role = Role.RANK
+    command: str = ""
+    threads: dict[int, Thread] = field(default_factory=dict)
+    """The main thread comes first."""
+    ending: Ending | None = None
+    exit_status: int | None = None
+    history: History | None = None
+    groups: tuple[Group, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.threads or self.ending or self.history or self.versions or self.settings)
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.world_size: int | None = None
+        self.gaps: list[Gap] = []
+        self.recognised: set[str] = set()
+        """The sources in which a reader has found something."""
+        self.launchers: set[str] = set()
+        """The sources that show torchrun, in which srun's labels are nodes."""
+        self._speakers: dict[Origin, Speaker] = {}
+        self._clues: dict[Hashable, tuple[Speaker, Clue]] = {}
+        self._kinds: dict[str, int] = defaultdict(int)
+        self._global_ranks: dict[Hashable, int] = {}
+
+    def speaker(self, origin: Origin) -> Speaker:
+        """Asking for one marks its source as recognised."""
+        self.recognised.add(origin.source)
+        if origin.rank is not None and origin.local_rank is not None:
+            self.link(origin, origin.rank)
+        if origin not in self._speakers:
+            speaker = Speaker(origin, origin.rank, origin.pid)
+            if len(self._speakers) >= _MOST_SPEAKERS:
+                return speaker
+            self._speakers[origin] = speaker
+        return self._speakers[origin]
+
+    def link(self, origin: Origin, rank: int) -> None:
+        """Says which global rank the origin's local rank is, and so those of its whole node."""
+        if origin.local_rank is not None:
+            self._global_ranks[_node(origin)] = rank - origin.local_rank
+
+    def add_clue(self, kind: str, origin: Origin, line: int, text: str, **fields: object) -> None:
+        """The same kind and fields from the same writer are counted, not kept again."""
+        speaker = self.speaker(origin)
+        values = {name: _safe(str(value)) for name, value in fields.items() if value is not None}
+        key = kind, origin, tuple(values.items())
+        if known := self._clues.get(key):
+            self._clues[key] = speaker, replace(known[1], count=known[1].count + 1)
+        elif self._kinds[kind] < _MOST_CLUES_OF_A_KIND:
+            self._kinds[kind] += 1
+            self._clues[key] = speaker, Clue(kind, _safe(text), origin.source, line, fields=values)
+
+    def snapshot(self) -> Snapshot:
+        speakers = list(self._speakers.values())
+        self._settle_ranks(speakers)
+
+        clues = tuple(
+            replace(clue, rank=who.rank, writer=_writer(who)) for who, clue in self._clues.values()
+        )
+        return Snapshot(
+            FORMAT_VERSION,
+            processes=_processes([speaker for speaker in speakers if not speaker.is_empty]),
+            world_size=self.world_size if (self.world_size or 0) <= LARGEST_RANK else None,
+            gaps=tuple(self.gaps),
+            clues=clues,
+            from_files=True,
+        )
+
+    def _settle_ranks(self, speakers: list[Speaker]) -> None:
+        nodes = self.launchers | {
+            each.origin.source
+            for each in speakers
+            if each.origin.task is not None
+            and (each.origin.local_rank is not None or each.rank not in (None, each.origin.task))
+        }
+        by_pid: dict[Hashable, int] = {
+            (each.origin.source, each.origin.host, each.pid): each.rank
+            for each in speakers
+            if each.pid and each.rank is not None
+        }
+        for speaker in speakers:
+            origin = speaker.origin
+            if speaker.rank is not None or speaker.role is Role.LAUNCHER:
+                continue
+            if origin.local_rank is not None and _node(origin) in self._global_ranks:
+                speaker.rank = self._global_ranks[_node(origin)] + origin.local_rank
+            elif (origin.source, origin.host, speaker.pid) in by_pid:
+                speaker.rank = by_pid[origin.source, origin.host, speaker.pid]
+            elif origin.source not in nodes:
+                speaker.rank = origin.task
+
+
+def _node(origin: Origin) -> Hashable:
+    return origin.source, origin.task, origin.tag
+
+
+def _safe(text: str) -> str:
+    return secrets.mask(text.strip()[: 4 * _LONGEST_TEXT])[:_LONGEST_TEXT]
+
+
+def _writer(speaker: Speaker) -> str:
+    origin = speaker.origin
+    if speaker.rank is not None:
+        return f"rank {speaker.rank}"
+    if speaker.pid:
+        return f"process {speaker.pid}" + (f" on {origin.host}" if origin.host else "")
+    if origin.local_rank is not None:
+        return f"local rank {origin.local_rank}" + (f" of {origin.tag}" if origin.tag else "")
+    return origin.tag or f"a process in {origin.source}"
+
+
+def _processes(speakers: list[Speaker]) -> tuple[Process, ...]:
+    """One rank may speak in several sources. Two endings in two sources are two runs."""
+    merged: dict[Hashable, list[Speaker]] = defaultdict(list)
+    for speaker in speakers:
+        key: Hashable = (speaker.rank, speaker.role) if speaker.rank is not None else speaker
+        if speaker.rank is None and speaker.pid:
+            key = speaker.origin.host, speaker.pid, speaker.role
+        into = next((each for each in merged[key] if _is_same_process(each, speaker)), None)
+        if into is None:
+            merged[key].append(dataclasses.replace(speaker))
+        else:
+            _absorb(into, speaker)
+    everyone = [speaker for alike in merged.values() for speaker in alike]
+    # Line numbers order the endings of one source, and say nothing across sources.
+    ordered = len({each.origin.source for each in everyone if each.ending}) == 1
+    taken: set[tuple[str, int]] = set()
+    processes: list[Process] = []
+    for speaker in everyone:
+        # Every process needs an id of its own. One that is not known is negative.
+        known = speaker.pid and (speaker.origin.host, speaker.pid) not in taken
+        pid = speaker.pid if speaker.pid and known else -len(processes) - 1
+        taken.add((speaker.origin.host, pid))
+        ending = speaker.ending
+        processes.append(
+            Process(
+                pid=pid,
+                role=speaker.role,
+                rank=speaker.rank,
+                local_rank=speaker.origin.local_rank,
+                host=speaker.origin.host,
+                source=speaker.origin.source,
+                command=speaker.command,
+                state=State.EXITED if ending else State.ALIVE,
+                exit_status=speaker.exit_status,
+                ending=ending if ordered or not ending else replace(ending, at=None),
+                threads=tuple(speaker.threads.values()),
+                history=speaker.history,
+                groups=speaker.groups,
+                versions=speaker.versions,
+                settings=speaker.settings,
+            )
+        )
+    return tuple(processes)
+
+
+def _is_same_process(one: Speaker, other: Speaker) -> bool:
+    def has_cause(speaker: Speaker) -> bool:
+        return bool(speaker.ending and (speaker.ending.crash or speaker.ending.raised))
+
+    if one.origin.source != other.origin.source and has_cause(one) and has_cause(other):
+        return False
+    return not (one.threads and other.threads and one.pid and other.pid and one.pid != other.pid)
+
+
+def _absorb(into: Speaker, other: Speaker) -> None:
+    into.pid, into.command = into.pid or other.pid, into.command or other.command
+    into.history, into.groups = into.history or other.history, into.groups or other.groups
+    into.versions, into.settings = into.versions | other.versions, into.settings | other.settings
+    into.exit_status = other.exit_status if into.exit_status is None else into.exit_status
+    into.threads = dict(into.threads)
+    for thread in other.threads.values():
+        add_thread(into, thread)
+    if other.ending:
+        add_ending(into, other.ending)
+
+
+def add_thread(speaker: Speaker, thread: Thread) -> None:
+    """A second dump of a thread adds what the first lacked, as gdb's does to py-spy's."""
+    if known := speaker.threads.get(thread.tid):
+        thread = replace(
+            thread,
+            name=known.name if known.python or not thread.name else thread.name,
+            python=thread.python or known.python,
+            native=thread.native or known.native,
+            gil=known.gil if thread.gil is Gil.UNKNOWN else thread.gil,
+        )
+    speaker.threads[thread.tid] = thread
+
+
+def add_ending(speaker: Speaker, ending: Ending) -> None:
+    """A process's end is told in pieces: a message, a stack, then its launcher's summary."""
+    if (known := speaker.ending) is None:
+        speaker.ending = ending
+        return
+    crash = known.crash or ending.crash
+    if known.crash and (later := ending.crash):
+        crash = replace(
+            known.crash,
+            exception_type=known.crash.exception_type or later.exception_type,
+            message=known.crash.message or later.message,
+            native=known.crash.native or later.native,
+            python=known.crash.python or later.python,
+            address=later.address if known.crash.address is None else known.crash.address,
+        )
+    speaker.ending = replace(
+        known,
+        at=min((at for at in (known.at, ending.at) if at is not None), default=None),
+        crash=crash,
+        raised=known.raised or ending.raised,
+        out_of_memory=known.out_of_memory or ending.out_of_memory,
+    )

@@ -1,0 +1,100 @@
+"""What launchers, log collectors and people put in front of a line, and above a stack."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rankle.readers.evidence import LARGEST_RANK, Origin
+
+_NUMBER = r"\d{1,7}"
+_PREFIX = re.compile(
+    "|".join(
+        (
+            r">(?: |$|(?=>))",
+            # A timestamp that is followed by `host:pid:tid` is NCCL's own, and goes just the same.
+            r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
+            r"(?:\]:? ?| (?!\w \S+:\d+\]))",
+            r"\[?\d\d:\d\d:\d\d(?:[.,]\d+)?\]? ",
+            r"\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}(?=\[)",
+            rf"\[rank ?(?P<rank>{_NUMBER})\](?:: ?| )",
+            rf"\[(?:[^\]\s,]+,)?(?P<tagged>{_NUMBER})\](?:\[[^\]]*\])?<std(?:out|err)>: ?",
+            rf"\[(?!rank)[A-Za-z_]+(?P<local>{_NUMBER})\]:",
+            # NCCL puts the number of a device in the same brackets.
+            rf"\[(?P<mpich>{_NUMBER})\] (?!(?:\S+ ){{0,2}}NCCL )",
+            rf" {{0,6}}(?P<task>{_NUMBER}):(?: |$)",
+            r"\[(?P<pod>pod/[^\]]+)\] ",
+            r"\((?P<actor>(?:[\w.]+ )?pid=\d+(?:, ip=[\w.:]+)?)\) ",
+        )
+    )
+)
+_PROGRESS_BAR = re.compile(
+    r"^.{0,400}?(?:it|examples|[kMG]?B|batch|step)/s[^\[\]]{0,200}\]|^.{0,400}?s/it[^\[\]]{0,200}\]"
+)
+_RANKS = r"(?:(?<!local[ _-])(?<!local)(?<!node[ _-])(?<![a-z])(?:ranks?|workers?))[ _=#:-]{0,3}"
+_LABEL = re.compile(
+    rf"{_RANKS}({_NUMBER}(?:\s*(?:-|\u2013|to|,|/|&|and|, and)\s*{_NUMBER})*)(?!\w)", re.IGNORECASE
+)
+_IN_NAME = re.compile(rf"{_RANKS}({_NUMBER})(?!\d)", re.IGNORECASE)
+_LONGEST_LABEL = 120
+_MOST_LABELLED = 4096
+
+
+def split_prefixes(text: str, base: Origin) -> tuple[str, Origin]:
+    """The innermost launcher has the last word."""
+    changes: dict[str, int | str] = {}
+    if "/s" in text or "s/it" in text:
+        # Output may follow a progress bar on the same line, with prefixes of its own.
+        bar = _PROGRESS_BAR.match(text)
+        text = text[bar.end() :].lstrip() if bar else text
+    at = 0
+    while (match := _PREFIX.match(text, at)) and match.end() > at:
+        at = match.end()
+        if (name := match.lastgroup) in ("rank", "tagged", "mpich"):
+            changes["rank"] = int(match[name])
+        elif name == "local":
+            changes["local_rank"] = int(match[name])
+            # What stood before was the number of a node, not of a rank.
+            if "rank" in changes:
+                changes["task"] = changes.pop("rank")
+        elif name == "task":
+            changes.setdefault("task", int(match[name]))
+        elif name:
+            changes["tag"] = match[name]
+    if not changes:
+        return text[at:], base
+    if "rank" not in changes and changes.keys() & {"local_rank", "task"}:
+        base = replace(base, rank=None)
+    return text[at:], replace(base, **changes)  # type: ignore[arg-type]
+
+
+def rank_in_name(path: str) -> int | None:
+    """From 'rank_3.txt', 'logs/worker-3/stdout' or Open MPI's 'rank.03/stderr'."""
+    for part in reversed(path.split("/")[-2:]):
+        if len(found := _IN_NAME.findall(part.replace("rank.", "rank_"))) == 1:
+            return int(found[0])
+    return None
+
+
+def labelled_ranks(lines_above: Sequence[str]) -> list[int] | None:
+    """The ranks that the nearest label names, as in 'Backtraces for rank 1:' or 'worker 0-3'."""
+    for raw in lines_above:
+        text = raw.strip().strip("*_`> ")
+        found = _LABEL.findall(text)
+        is_short = len(text) <= _LONGEST_LABEL // 2
+        is_log = bool(re.match(r"\[rank ?\d+\]|\S*\[\d+\]<std|\[?\d{4}-\d\d|\[?[IWE]\d{4}", text))
+        if found and not is_log and (is_short or text.endswith(":")):
+            # A sentence about two ranks does not say which one follows.
+            return _expand(found[0]) if len(set(found)) == 1 else []
+        if (
+            re.search(r"\b(other|remaining|rest of the) (ranks?|workers?)\b", text)
+            and len(text) < _LONGEST_LABEL
+        ):
+            return []
+    return None
+
+
+def _expand(text: str) -> list[int]:
+    ranks: list[int] = []
+    for first, last in re.findall(r"(\d+)(?:\s*(?:-|\u2013|to)\s*(\d+))?", text):
+        ranks += range(int(first), min(int(last or first), int(first) + _MOST_LABELLED) + 1)
+    return [rank for rank in dict.fromkeys(ranks) if rank < LARGEST_RANK][:_MOST_LABELLED]

@@ -1,0 +1,132 @@
+"""Streams text past the readers. Only lines that hold a trigger are ever decoded."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+from rankle.readers.evidence import Evidence, Origin
+from rankle.readers.prefixes import rank_in_name, split_prefixes
+from rankle.readers.reader import BadInput, Line, TextReader
+
+LONGEST_LINE = 64 << 20
+_LONGEST_KEPT = 16 << 10
+"""Of a longer line, only this much around its trigger is read."""
+_LOOK_BACK = 32 << 10
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]|\x1b\(B|\xef\xbb\xbf")
+_USUAL_WIDTHS = range(60, 241)
+_LARGEST_PASTE = 1 << 20
+
+Readers = tuple[type[TextReader], ...]
+
+
+_searchers: dict[Readers, tuple[BytesAhoCorasick, list[int]]] = {}
+
+
+def _searcher(kinds: Readers) -> tuple[BytesAhoCorasick, list[int]]:
+    """Finds every trigger in one pass. The list gives each trigger's reader."""
+    owners = [(text.encode(), n) for n, kind in enumerate(kinds) for text in kind.triggers]
+    patterns = [text for text, _ in owners]
+    automaton = BytesAhoCorasick(patterns, implementation=Implementation.DFA)
+    return _searchers.setdefault(kinds, (automaton, [n for _, n in owners]))
+
+
+def read_text(chunks: Iterable[bytes], source: str, evidence: Evidence, kinds: Readers) -> None:
+    """`chunks` are UTF-8. Raises `BadInput`, after keeping what came before the trouble."""
+    readers = [kind(evidence) for kind in kinds]
+    scan = _Scan(readers, kinds, Origin(source, rank_in_name(source)))
+    try:
+        for block in _whole_lines(chunks):
+            scan.take(block)
+    finally:
+        for reader in readers:
+            reader.finish()
+
+
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    unfinished: list[bytes] = []
+    length, is_first = 0, True
+    for chunk in chunks:
+        # A carriage return at the very end may be the first half of CRLF.
+        cut = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
+        if cut and not (is_first and len(chunk) < _LARGEST_PASTE):
+            yield _clean(b"".join([*unfinished, chunk[:cut]]))
+            unfinished, length, chunk, is_first = [], 0, chunk[cut:], False
+        unfinished.append(chunk)
+        if (length := length + len(chunk)) > _LARGEST_PASTE and cut:
+            is_first = False
+        if length > LONGEST_LINE:
+            raise BadInput(f"has a line longer than {LONGEST_LINE >> 20} MB")
+    rest = _clean(b"".join(unfinished) + b"\n")
+    yield _unwrap(rest) if is_first and length < _LARGEST_PASTE else rest
+
+
+def _clean(block: bytes) -> bytes:
+    if b"\x1b" in block or b"\xef\xbb\xbf" in block:
+        block = _COLOUR.sub(b"", block)
+    if b"\r" in block:
+        block = (
+            re.sub(rb"\r+\n", b"\n", block) if b"\r\r" in block else block.replace(b"\r\n", b"\n")
+        )
+        block = block.replace(b"\r", b"\n")
+    return block.replace(b"\xc2\xa0", b" ") if b"\xc2\xa0" in block else block
+
+
+def _unwrap(paste: bytes) -> bytes:
+    """Joins lines that a terminal broke: many have its exact width, and none is wider."""
+    lines = paste.decode(errors="replace").split("\n")
+    widths = Counter(map(len, lines))
+    width = max(widths)
+    full = [line for line in lines if len(line) == width]
+    nearly = sum(widths[width - less] for less in (1, 2, 3))
+    # Rules and repeated lines of one length are no sign of it.
+    varied = len({re.sub(r"\d", "", line) for line in full if len(set(line)) > 3}) >= 2
+    if width not in _USUAL_WIDTHS or not varied or len(full) <= nearly:
+        return paste
+    return "".join(line if len(line) == width else line + "\n" for line in lines).encode()
+
+
+class _Scan:
+    def __init__(self, readers: Sequence[TextReader], kinds: Readers, base: Origin) -> None:
+        self._readers, self._base = readers, base
+        self._searcher, self._owners = _searchers.get(kinds) or _searcher(kinds)
+        self._wanted: dict[int, int] = {}
+        self._number = 0
+        self._earlier = b""
+
+    def take(self, block: bytes) -> None:
+        hits = self._searcher.find_matches_as_indexes(block.lower(), overlapping=True)
+        position = index = 0
+        while position < len(block) and (self._wanted or index < len(hits)):
+            start = position if self._wanted else block.rfind(b"\n", 0, hits[index][1]) + 1
+            end = block.find(b"\n", start) + 1 or len(block)
+            called, focus = set(self._wanted), start
+            if index < len(hits) and hits[index][1] < end:
+                focus = hits[index][1]
+            while index < len(hits) and hits[index][1] < end:
+                called.add(self._owners[hits[index][0]])
+                index += 1
+            self._number += block.count(b"\n", position, start) + 1
+            low = start if focus - start < _LONGEST_KEPT // 2 else focus - 400
+            raw = block[low : min(end - 1, low + _LONGEST_KEPT)]
+            self._give(raw, called, partial(_lines_above, self._earlier, block, start))
+            position = end
+        self._number += block.count(b"\n", position)
+        self._earlier = block[-_LOOK_BACK:]
+
+    def _give(self, raw: bytes, called: set[int], before: Callable[[], list[str]]) -> None:
+        text, origin = split_prefixes(raw.decode(errors="replace").rstrip(), self._base)
+        line = Line(text, self._number, origin, before)
+        for number in sorted(called):
+            left = max(self._readers[number].read(line), self._wanted.get(number, 1) - 1)
+            if left:
+                self._wanted[number] = left
+            else:
+                self._wanted.pop(number, None)
+
+
+def _lines_above(earlier: bytes, block: bytes, start: int) -> list[str]:
+    text = block[start - _LOOK_BACK : start] if start >= _LOOK_BACK else earlier + block[:start]
+    return text.decode(errors="replace").split("\n")[-2::-1]
