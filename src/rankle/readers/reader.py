@@ -15,6 +15,8 @@ class BadInput(Exception):
 class Line:
     text: str
     """Without colours, quote marks, timestamps, progress bars and launchers' prefixes."""
+    raw: str
+    """With all of those but the colours."""
     number: int
     origin: Origin
     """From those prefixes, or else from the file's name."""

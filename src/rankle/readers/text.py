@@ -117,8 +117,9 @@ class _Scan:
         self._earlier = block[-_LOOK_BACK:]
 
     def _give(self, raw: bytes, called: set[int], before: Callable[[], list[str]]) -> None:
-        text, origin = split_prefixes(raw.decode(errors="replace").rstrip(), self._base)
-        line = Line(text, self._number, origin, before)
+        whole = raw.decode(errors="replace").rstrip()
+        text, origin = split_prefixes(whole, self._base)
+        line = Line(text, whole, self._number, origin, before)
         for number in sorted(called):
             left = max(self._readers[number].read(line), self._wanted.get(number, 1) - 1)
             if left:
