@@ -1,6 +1,7 @@
 """Each kind of fault on a real torchrun job, and its healthy twin."""
 
 import pytest
+from debuggers import dump_ranks
 from faults import FAULTS, script_of, text_of
 from jobs import torchrun
 
@@ -8,13 +9,17 @@ import rankle
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=script_of)
-def test_fault_is_diagnosed(start, fault):
+def test_fault_is_diagnosed_live_and_dumps_of_it_blame_nobody_else(start, fault):
     job = start(torchrun(fault.script, ranks=fault.ranks))
     job.wait_ready(fault.ranks)
-    _, report = job.settle(fault.code, waiting=fault.waiting)
+    snapshot, report = job.settle(fault.code, waiting=fault.waiting)
     fault.check(report)
     assert len(report.findings) == 1
     assert not rankle.diagnose(job.glance()).gaps
+    for folder in dump_ranks(snapshot, job.folder):
+        findings = rankle.diagnose(rankle.load(folder)).findings
+        blamed = {rank for finding in findings for rank in finding.culprit_ranks}
+        assert blamed <= set(fault.culprits), (folder, findings)
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=script_of)

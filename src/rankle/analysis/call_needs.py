@@ -8,7 +8,7 @@ from rankle.analysis.graph import Need
 from rankle.analysis.job import Job
 from rankle.analysis.ledger import Ledger, compare
 from rankle.analysis.nodes import Actor, Anyone, Difference, Meeting, Mismatch, Node, Side
-from rankle.knowledge import catalog, torch
+from rankle.knowledge import catalog, gloo, torch
 from rankle.model.snapshot import DEFAULT_GROUP, Collective, State
 from rankle.model.threads import Call, CallKind, Motion, WaitKind
 
@@ -57,7 +57,9 @@ class CallNeeds:
     def add(self) -> None:
         waiters = [(rank, *each) for rank, calls in self._calls.items() for each in calls]
         # The first waiter decides which threads a call expects, so the library's own come last.
-        for rank, actor, call in sorted(waiters, key=lambda each: not each[1].thread.python):
+        for rank, actor, call in sorted(
+            waiters, key=lambda w: not (w[1].thread.python or w[1].is_main)
+        ):
             self._needs[actor] = self._need(rank, actor, call)
 
     def _need(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
@@ -74,7 +76,7 @@ class CallNeeds:
             if groups and (call.group is None or call.group in unfinished):
                 meetings = [self._first_obstacle(actor, unfinished[g]) for g in groups if g]
                 return Need(meetings, observed=len(meetings) == 1)
-            if _operation_on_stack(actor, call):
+            if self._operation(actor, call):
                 members = self._job.members(actor.process, call.group)
                 key = "stacks", call.group or DEFAULT_GROUP, members
                 meeting = self._once(key, lambda: self._from_stacks(actor, call, members or ()))
@@ -84,6 +86,10 @@ class CallNeeds:
         # A future may be waiting for anything at all, such as an RPC or a local task.
         unknown = call.kind is CallKind.PENDING and self._ledger.knows(rank)
         moving = unknown or is_transferring(self._job, rank)
+        if self._job.snapshot.from_files:
+            # Ranks that were not dumped may answer, and a lone one proves nothing.
+            unknown |= len(members) < 2 or call.kind is CallKind.PENDING
+            moving |= unknown or call.kind is CallKind.STORE
         return Need([] if unknown else [anyone], may_end_alone=moving, observed=call.any_source)
 
     def _once(self, key: Hashable, make: Callable[[], Node]) -> Node:
@@ -97,24 +103,28 @@ class CallNeeds:
         if main is None:
             return self._job.absentee(rank, leaves_no_trace=kind in _THROUGH_THE_STORE)
         # Ranks run the same program, so a background thread is answered by its counterpart.
-        background = bool(waiter.thread.python) and not waiter.is_main
+        collects = waiter.call is not None and waiter.call.kind is CallKind.COLLECTIVE
+        background = not waiter.is_main and bool(waiter.thread.python or collects)
         others = [
             actor
             for actor in self._job.actors_of(main.process)[1:]
-            if actor.thread.python
-            and not actor.idle
-            and (background or actor.thread.may_communicate)
+            if (background and actor.duty == waiter.duty)
+            or (
+                actor.thread.python
+                and not actor.idle
+                and (background or actor.thread.may_communicate)
+            )
         ]
         if not others:
             return main
 
         def make() -> Node:
-            twins = [a for a in others if background and a.thread.name == waiter.thread.name]
+            twins = [actor for actor in others if background and actor.duty == waiter.duty]
             node = Anyone((rank,))
             self._needs[node] = Need(twins or [main], helpers=[main, *others], observed=False)
             return node
 
-        return self._once(("speaker", rank, background and waiter.thread.name), make)
+        return self._once(("speaker", rank, background and waiter.duty), make)
 
     def _anyone(self, waiter: Actor, call: Call, members: tuple[int, ...]) -> Node:
         node = Anyone(members)
@@ -219,7 +229,7 @@ class CallNeeds:
             for actor, other in self._calls.get(rank, ()):
                 joins = other.kind in (CallKind.COLLECTIVE, CallKind.PENDING)
                 if joins and (other.group or DEFAULT_GROUP) == group and not inside.get(rank):
-                    inside[rank] = _operation_on_stack(actor, other)
+                    inside[rank] = self._operation(actor, other)
         camps: dict[tuple[str, bool], list[int]] = defaultdict(list)
         for rank, operation in inside.items():
             if operation:
@@ -233,13 +243,16 @@ class CallNeeds:
             mismatch = Mismatch(Difference.OPERATION, call.group, None, sides)
             self._needs[mismatch] = Need(observed=False)
             return mismatch
-        name, _ = _operation_on_stack(waiter, call) or (call.operation, False)
+        name, _ = self._operation(waiter, call) or (call.operation, False)
         collective = Call(CallKind.COLLECTIVE, name, call.group)
         return self._meeting(waiter, collective, members, inside.__contains__)
 
-
-def _operation_on_stack(actor: Actor, call: Call) -> tuple[str, bool] | None:
-    """The collective's name, and whether a training step issued it by itself."""
-    if call.kind is CallKind.COLLECTIVE:
-        return call.operation, False
-    return ("all_reduce", True) if torch.in_data_parallel_step(actor.thread) else None
+    def _operation(self, actor: Actor, call: Call) -> tuple[str, bool] | None:
+        """The collective's name, and whether a training step issued it by itself."""
+        if call.kind is CallKind.COLLECTIVE:
+            return call.operation, False
+        if torch.in_data_parallel_step(actor.thread):
+            return "all_reduce", True
+        # Without Python frames, Gloo's workers still show what they are carrying out.
+        names = set(filter(None, map(gloo.operation_of, actor.process.threads)))
+        return (names.pop(), False) if len(names) == 1 and not actor.thread.python else None

@@ -97,16 +97,16 @@ class Cause:
 
     def _chain(self, actors: Sequence[Actor]) -> list[str]:
         """One line for each distinct wait, from the root outwards."""
-        steps: dict[tuple[str, str], list[int]] = defaultdict(list)
+        steps: dict[tuple[str, str, bool], list[int]] = defaultdict(list)
         for actor in actors:
             text = self.doing(actor) + phrases.at(actor) + self._basis(actor)
             if actor.leads_rank and actor.rank is not None:
-                steps["", text].append(actor.rank)
+                steps["", text, actor.rank in self.ranks].append(actor.rank)
             else:
-                steps[phrases.name(actor), text] = []
+                steps[phrases.name(actor), text, False] = []
         lines = [
             f"{who} {text}" if who else ranks_do(ranks, text)
-            for (who, text), ranks in steps.items()
+            for (who, text, _), ranks in steps.items()
         ]
         if len(lines) > _MOST_STEPS:
             lines[_MOST_STEPS - 1 :] = [f"and {len(lines) - _MOST_STEPS + 1} more waits"]

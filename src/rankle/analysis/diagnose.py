@@ -14,11 +14,14 @@ from rankle.analysis.dumps import read_dumps
 from rankle.analysis.exceptions import with_exception
 from rankle.analysis.failures import VICTIMS_ONLY, failure_findings, job_failure
 from rankle.analysis.graph import Drainage, Need, WaitGraph
+from rankle.analysis.inference import with_inferred_waits
 from rankle.analysis.job import Job
+from rankle.analysis.known_stacks import explain_known_stack
 from rankle.analysis.local_needs import local_need
 from rankle.analysis.logs import read_logs
 from rankle.analysis.mismatches import explain_mismatch
 from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting, Mismatch, Node
+from rankle.analysis.partial import COLLECT_MORE, unranked_calls, within_what_dumps_show
 from rankle.analysis.races import read_races
 from rankle.analysis.reading import Judged, Standing
 from rankle.analysis.settings import disagreements
@@ -36,7 +39,7 @@ _LOCKS = (WaitKind.LOCK, WaitKind.MUTEX, WaitKind.GIL, WaitKind.FILE_LOCK)
 
 def diagnose(snapshot: Snapshot) -> Report:
     """Says what a snapshot means. The same snapshot always gives the same report."""
-    job = Job(snapshot)
+    job = Job(with_inferred_waits(snapshot))
     graph = _build_graph(job)
     notes = list(disagreements(job))
     if failures := failure_findings(job):
@@ -61,7 +64,12 @@ def diagnose(snapshot: Snapshot) -> Report:
     elif snapshot.interrupted:
         verdict, summary = Verdict.INCONCLUSIVE, "the job was told to stop; no fault had been seen"
     else:
-        verdict, summary = Verdict.INCONCLUSIVE, "no rank of the job could be looked at"
+        verdict, summary = (
+            Verdict.INCONCLUSIVE,
+            "nothing that was read shows a fault"
+            if snapshot.from_files
+            else "no rank of the job could be looked at",
+        )
     findings = tuple(
         each.finding
         for each in judged
@@ -125,7 +133,7 @@ def _judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[Judged], list[s
         remarks = [f"in the background, {each.finding.headline}" for each in aside]
     else:
         judged += aside
-    judged.sort(key=_weight)
+    judged = [*unranked_calls(job), *sorted(judged, key=_weight)]
     roots = (cause.root[0] for cause in causes)
     hanging = {(root.group, root.sequence) for root in roots if isinstance(root, Mismatch)}
     silent = [
@@ -204,7 +212,9 @@ def _holds_nobody_up(cause: Cause) -> bool:
 
 
 def _judge(cause: Cause) -> Judged:
-    explanation = with_exception(cause, _explain(cause))
+    explanation = explain_known_stack(cause) or with_exception(cause, _explain(cause))
+    if cause.job.snapshot.from_files:
+        explanation = within_what_dumps_show(cause, explanation)
     return Judged(explanation.verdict, cause.finding(explanation))
 
 
@@ -244,6 +254,8 @@ def _weight(judged: Judged) -> tuple[int, int, int, tuple[int, ...]]:
 
 def _missing_ranks(job: Job, findings: tuple[Finding, ...]) -> Iterator[Gap]:
     if job.snapshot.from_files:
+        if not findings:
+            yield Gap("the cause", "these files do not show it", COLLECT_MORE)
         return
     blamed = {rank for finding in findings for rank in finding.culprit_ranks}
     if missing := [r for r in job.world if r not in job.ranks and r not in blamed]:

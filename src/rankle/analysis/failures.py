@@ -12,7 +12,7 @@ from rankle.model.endings import Crash, Ending
 from rankle.model.report import Certainty, Finding, Place
 from rankle.model.snapshot import Process, Role, State
 from rankle.model.threads import Frame
-from rankle.model.wording import name_ranks, ranks_do
+from rankle.model.wording import listed, name_ranks, ranks_do
 
 _TEARDOWN = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP, -signal.SIGKILL, -signal.SIGPIPE)
 _FRAMES_SHOWN = 6
@@ -27,13 +27,24 @@ def failure_findings(job: Job) -> list[Finding]:
     origins: dict[Hashable, list[Process]] = defaultdict(list)
     victims = []
     for process in failed:
-        if symptom_of(process) or (_was_torn_down(process) and not _is_first(process, failed)):
+        if (
+            symptom_of(process)
+            or _followed_a_time_out(job, process)
+            or (_was_torn_down(process) and not _is_first(process, failed))
+        ):
             victims.append(process)
         else:
             origins[_signature(process)].append(process)
     if not origins:
         return [_without_origin(job, victims)] if victims else []
-    first, *later = origins.values()
+    # A bare exit status beside a real error is that error's echo, in a launcher or a peer.
+    telling = [group for group in origins.values() if not _is_bare_status(group[0])]
+    if telling:
+        victims += [p for group in origins.values() if group not in telling for p in group]
+    groups = telling or list(origins.values())
+    if all(_ending(group[0]).at is None for group in groups):
+        groups.sort(key=len, reverse=True)
+    first, *later = groups
     return [_finding(job, first, victims), *(_finding(job, each, []) for each in later)]
 
 
@@ -41,6 +52,11 @@ def job_failure(status: int) -> Finding:
     """For when nothing is known but the launch command's exit status."""
     headline = f"the command {phrases.ending(status)}, and no rank was seen to fail"
     return Finding("job-failed", headline, Certainty.PROVEN, (), (), (), (), "look at its output")
+
+
+def _is_bare_status(process: Process) -> bool:
+    ending = _ending(process)
+    return not (ending.crash or ending.raised) and (process.exit_status or 0) > 0
 
 
 def _has_failed(process: Process) -> bool:
@@ -58,15 +74,17 @@ def _ending(process: Process) -> Ending:
     return process.ending or Ending()
 
 
-def _last_words(process: Process) -> str:
-    crash, raised = _ending(process).crash, _ending(process).raised
-    if crash and crash.exception_type:
-        return f"{crash.exception_type}: {crash.message}"
-    return f"{raised.type}: {raised.message}" if raised else ""
-
-
 def symptom_of(process: Process) -> Symptom | None:
-    return catalog.symptom_in(_last_words(process))
+    return catalog.symptom_in(_ending(process).last_words)
+
+
+def _followed_a_time_out(job: Job, process: Process) -> bool:
+    """A watchdog aborts its rank, and the launcher then reports only the signal."""
+    ending = _ending(process)
+    bare = not ending.last_words and not (ending.crash and ending.crash.native)
+    if not bare or process.exit_status not in (-signal.SIGABRT, 1):
+        return False
+    return any(catalog.symptom_in(clue.text) is Symptom.TIMED_OUT for clue in job.snapshot.clues)
 
 
 def _was_torn_down(process: Process) -> bool:
@@ -85,14 +103,24 @@ def _is_first(process: Process, failed: Sequence[Process]) -> bool:
             each.exit_status == -signal.SIGTERM and _time_of(each) < _time_of(process)
             for each in others
         )
-    return process is failed[0] and _ending(process).at is not None
+    first = process is failed[0] and _ending(process).at is not None
+    # In a log, all ranks ending on SIGTERM says that the job was stopped, not by which of them.
+    return (
+        first
+        and process.role is not Role.LAUNCHER
+        and not (process.source and process.exit_status != -signal.SIGKILL)
+    )
 
 
 def _signature(process: Process) -> Hashable:
     crash, raised = _ending(process).crash, _ending(process).raised
     if crash:
-        return crash.signal, crash.exception_type, _faulting_frame(crash)
-    return (raised.type, catalog.own_frame(raised.frames)) if raised else process.exit_status
+        # Where native frames are known, the Python above them is only whichever test was running.
+        frame = _faulting_frame(crash) or next(iter(crash.python), None)
+        return crash.signal, crash.exception_type, frame and glibc.short_name(frame.function)
+    if raised:
+        return raised.type, *((frame.function, frame.line) for frame in raised.frames[:1])
+    return process.exit_status
 
 
 def _faulting_frame(crash: Crash) -> Frame | None:
@@ -130,7 +158,13 @@ def _finding(job: Job, origins: Sequence[Process], victims: Sequence[Process]) -
         frames = [catalog.own_frame(ending.last_seen)]
         certainty = Certainty.LIKELY if code == "out-of-memory" else certainty
     culprits = _ranks(origins)
-    if len(culprits) > 1 and ending.at is not None:
+    sources = list(dict.fromkeys(each.source for each in origins))
+    if len(sources) > 1:
+        facts.insert(0, f"the same failure is in {len(sources)} files: {listed(sources)}")
+    # Nothing in a traceback says that the program did not catch the exception and go on.
+    if job.snapshot.from_files and first.exit_status is None and not victims:
+        certainty = Certainty.LIKELY
+    if len(culprits) > 1 and ending.at is not None and not job.snapshot.from_files:
         facts.append(f"{phrases.process_name(first)} was the first of them")
     held_up = _ranks(victims) | {rank for rank, each in job.ranks.items() if not each.ending}
     return Finding(
@@ -202,6 +236,7 @@ def _silent_end(process: Process) -> tuple[str, str, str, list[str]]:
     if status not in (None, -signal.SIGKILL):
         crashed = -status in glibc.FATAL_SIGNALS
         advice = "run it under `rankle run` for the stack" if crashed else "find out who sent that"
+        phrase = f"has crashed with {phrases.signal_name(-status)}" if crashed else phrase
         return "crash" if crashed else "killed", phrase, advice, facts
     if ending.out_of_memory:
         facts.insert(0, "the kernel's out-of-memory killer struck on its host at that time")
@@ -221,7 +256,7 @@ def _silent_end(process: Process) -> tuple[str, str, str, list[str]]:
 def _consequences(victims: Sequence[Process]) -> Iterator[str]:
     alike: dict[str, list[Process]] = defaultdict(list)
     for victim in victims:
-        words = _last_words(victim)
+        words = _ending(victim).last_words
         phrase = f"has failed with `{catalog.gist_of(words)}`" if words else None
         alike[phrase or phrases.ending(victim.exit_status)].append(victim)
     for phrase, processes in list(alike.items())[:4]:
@@ -258,6 +293,10 @@ def _without_origin(job: Job, victims: Sequence[Process]) -> Finding:
             _subject(complaining, phrases.ending(victims[0].exit_status)),
         )
         advice = "find out who ended the job: the scheduler's log is the place to start"
+    for clue in job.snapshot.clues:
+        if clue.kind == "slurm.cancelled" and code == "told-to-stop":
+            headline = f"Slurm cancelled the job: {clue.fields.get('why', '').lower()}"
+            advice = "if it was hung at the time, run it under `rankle run` for a last snapshot"
     return Finding(
         code=code,
         headline=headline,

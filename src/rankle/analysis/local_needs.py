@@ -7,7 +7,7 @@ from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Node
 from rankle.knowledge import catalog, cpython, glibc
 from rankle.model.snapshot import Role
-from rankle.model.threads import Gil, Wait, WaitKind
+from rankle.model.threads import Gil, Motion, Wait, WaitKind
 
 # A wait that gives up sooner than this is part of a program's normal course.
 _LONG_TIMEOUT = 30.0
@@ -39,7 +39,7 @@ def local_need(job: Job, actor: Actor) -> Need[Node] | None:
         # Anything that runs nearby might end it: a thread, a child, a signal's handler.
         nearby = [actor.process, *job.descendants(actor.process)]
         others = (other for process in nearby for other in job.actors_of(process))
-        if not (wait.observed and on):
+        if not (wait.observed and on) and actor.thread.motion is not Motion.UNKNOWN:
             helpers += [other for other in others if other is not actor and not other.idle]
             may_end_alone |= actor.process.handles_signals and not on
         # A timed wait for an event is the usual way to sleep until told otherwise.
@@ -71,7 +71,7 @@ def _native_need(job: Job, actor: Actor, wait: Wait) -> Need[Node]:
     ]
     if starved:
         # Threads that can only go on in Python cannot help while the GIL is kept.
-        helpers = [other for other in working if not _needs_the_gil_next(other)]
+        helpers = [o for o in working if not (_needs_the_gil_next(o) or _is_only_known_to_wait(o))]
         gives_up = wait.timeout is not None and wait.timeout < _LONG_TIMEOUT
         return Need(starved, False, helpers, gives_up or bool(wait.outside), observed=False)
     involved = [
@@ -87,6 +87,11 @@ def _native_need(job: Job, actor: Actor, wait: Wait) -> Need[Node]:
     if actor.process.forked and not others and not (timed or wait.outside):
         may_end_alone = False
     return Need(involved, False, working, may_end_alone, observed=False)
+
+
+def _is_only_known_to_wait(actor: Actor) -> bool:
+    """In a dump, nothing is known of most threads but that they sleep."""
+    return actor.thread.motion is Motion.UNKNOWN and not actor.thread.cpu
 
 
 def _needs_the_gil_next(actor: Actor) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
-from rankle.knowledge import catalog
+from rankle.knowledge import catalog, glibc
 from rankle.model.snapshot import Process, Role, State
 from rankle.model.threads import Call, CallKind, Frame, Thread, WaitKind
 
@@ -40,6 +40,14 @@ class Actor:
     @cached_property
     def call(self) -> Call | None:
         return catalog.call_of(self.thread)
+
+    @cached_property
+    def duty(self) -> str:
+        """The same for the threads that do the same job in different ranks."""
+        if self.thread.python:
+            return self.thread.name or self.thread.python[-1].function
+        entries = glibc.above_runtime(self.thread.native)[-1:]
+        return "".join(glibc.short_name(frame.function) for frame in entries)
 
     @cached_property
     def frame(self) -> Frame | None:

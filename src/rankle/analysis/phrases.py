@@ -21,15 +21,17 @@ KEEPING_THE_GIL = ", without releasing the GIL"
 def process_name(process: Process) -> str:
     if process.role is Role.RANK and process.rank is not None:
         return f"rank {process.rank}"
+    if process.role is Role.RANK and process.local_rank is not None:
+        return f"local rank {process.local_rank}"
+    if process.pid < 0:
+        return "the launcher" if process.role is Role.LAUNCHER else "a process"
     frames = process.threads[0].python if process.threads else ()
     if any_at(frames, torch.LOADER_WORKER):
         name = f"data-loader worker {process.pid}"
     elif process.role is Role.CHILD:
         name = f"child process {process.pid}" + ("" if frames else f" (`{_program(process)}`)")
     else:
-        name = (
-            f"process {process.pid} (`{_program(process)}`)" if process.command else "the process"
-        )
+        name = f"process {process.pid}" + (f" (`{_program(process)}`)" if process.command else "")
     return name if process.rank is None else f"{name} of rank {process.rank}"
 
 
@@ -44,6 +46,8 @@ def thread_name(actor: Actor) -> str:
     if actor.is_main:
         return "the main thread"
     thread = actor.thread
+    if not 0 < thread.tid < 1 << 32:  # A dump gave no id, or only an address.
+        return f"thread `{thread.name}`" if thread.name else "another thread"
     return f"thread `{thread.name}` ({thread.tid})" if thread.name else f"thread {thread.tid}"
 
 
@@ -72,7 +76,7 @@ def position(frame: Frame) -> str:
 def native_frame(actor: Actor) -> Frame | None:
     """The innermost native function that belongs to neither the C runtime nor Python."""
     for frame in glibc.above_runtime(actor.thread.native):
-        if not cpython.is_interpreter(frame):
+        if not cpython.is_called_by_python(frame):
             return frame if frame.function != "??" or actor.thread.python else None
         if actor.thread.python and actor.wait_kind is not WaitKind.GIL:
             break
@@ -137,7 +141,7 @@ def doing(actor: Actor, graph: WaitGraph[Node]) -> str:
         native = native_frame(actor) if actor.thread.motion is Motion.REPEATING else None
         inside = f" in `{glibc.short_name(native.function)}`" if native and actor.frame else ""
         if actor.thread.motion is Motion.UNKNOWN:
-            return "is not waiting for anything that is known"
+            return "was running" if actor.thread.cpu else "is in no wait that Rankle knows"
         if actor.thread.motion is not Motion.MOVING and actor.thread.cpu < _BUSY and not inside:
             return "is still running, slowly"
         return f"is still running{inside}"
@@ -185,7 +189,8 @@ def _in_wait(actor: Actor, wait: Wait, others: str) -> str:
         )
     if kind in (WaitKind.GIL, WaitKind.MUTEX, WaitKind.LOCK, WaitKind.FILE_LOCK):
         what = f"the lock on {what}" if kind is WaitKind.FILE_LOCK else what
-        holder = "a thread that is gone" if wait.owner_gone else others or wait.outside
+        outside = None if actor.thread.motion is Motion.UNKNOWN else wait.outside
+        holder = "a thread that is gone" if wait.owner_gone else others or outside
         return f"waits for {what}" + (f", held by {holder}" if holder else "")
     if kind in (WaitKind.JOIN, WaitKind.CHILD):
         return f"waits {what + ' ' if what else ''}for {others or 'a child'} to finish"

@@ -20,6 +20,10 @@ _RUNNING = (
     "from outside, long work and an endless loop look alike: check that this code can end; "
     "if it is only slow, do it before the job, share it between ranks, or raise the time-out",
 )
+FORK_ADVICE = (
+    "start children with `spawn` or `forkserver` (`multiprocessing_context=` for a DataLoader), "
+    "or fork before any thread starts"
+)
 _UNANSWERED = ("unanswered-wait", "find out why whatever should end this wait has not done so")
 _STALLS = {
     None: _RUNNING,
@@ -141,8 +145,7 @@ def _nobody_left(cause: Cause, actor: Actor) -> Explanation:
             "fork-inherited-lock",
             Verdict.DEADLOCK,
             f"{who} waits for {what}, inherited through `fork` from a thread that is gone",
-            "start children with `spawn` or `forkserver` (`multiprocessing_context=` for a "
-            "DataLoader), or fork before any thread starts",
+            FORK_ADVICE,
             cause.ranks,
             facts,
         )

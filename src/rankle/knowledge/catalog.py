@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
-from rankle.knowledge import cpython, glibc, gloo, mpi, nccl, torch
+from rankle.knowledge import cpython, glibc, gloo, horovod, mpi, nccl, torch
 from rankle.knowledge.framework import Symptom, any_at, any_named
 from rankle.model.threads import Call, Frame, Motion, Thread, WaitKind
 
 # The innermost launcher comes first: torchrun under srun gives the ranks, not srun.
-FRAMEWORKS = tuple(module.FRAMEWORK for module in (torch, gloo, nccl, mpi, cpython, glibc))
+FRAMEWORKS = tuple(module.FRAMEWORK for module in (torch, horovod, gloo, nccl, mpi, cpython, glibc))
 
 
 def _either(patterns: Iterable[str]) -> re.Pattern[str]:
@@ -84,6 +84,15 @@ def is_launcher(arguments: Sequence[str]) -> bool:
     names = [word.rpartition("/")[2] for word in arguments if not word.startswith("-")]
     interpreted = bool(names) and re.match(r"python|(ba|da)?sh$", names[0]) is not None
     return any(_LAUNCHERS.fullmatch(name) for name in names[: 2 if interpreted else 1])
+
+
+def is_torchrun(frames: Sequence[Frame]) -> bool:
+    return any_at(frames, *torch.TORCHRUN)
+
+
+def is_launchers_stack(frames: Sequence[Frame]) -> bool:
+    in_horovodrun = any("/horovod/runner/" in (frame.file or "") for frame in frames[:1])
+    return is_torchrun(frames) or in_horovodrun or any_at(frames[:2], *torch.JOINS_RANKS)
 
 
 def user_frames(frames: Sequence[Frame]) -> list[Frame]:

@@ -1,16 +1,29 @@
 """CPython and its standard library."""
 
 import re
+import sys
 from collections.abc import Sequence
 from functools import lru_cache
 
 from rankle.knowledge.framework import Framework, any_at, site
-from rankle.model.threads import Frame
+from rankle.model.threads import Frame, WaitKind
 
 _STANDARD_LIBRARY = re.compile(r"^<frozen |/lib(64)?/python\d\.\d+t?/(?!(site|dist)-packages/)")
 _INSTALLED = re.compile(r"(^|/)(site|dist)-packages/|/bin/[\w-]+$")
-_INTERPRETER = re.compile(r"/(lib)?python[^/]*$|/lib-dynload/|/libffi")
+_INTERPRETER = re.compile(r"(^|/)(lib)?python[^/]*$|/lib-dynload/|/libffi")
+_SOURCES = re.compile(r"(^|/)(Python|Objects|Modules|Include|Programs)/[\w/.]+\.[ch]$")
 _API = re.compile(r"_?Py[A-Z_]")
+# py-spy shortens a path to the package's own name.
+_WELL_KNOWN = {
+    *("torch", "torchvision", "numpy", "tqdm", "transformers", "accelerate", "datasets", "ray"),
+    *("deepspeed", "lightning", "pytorch_lightning", "lightning_fabric", "horovod", "megatron"),
+    *("vllm", "sglang", "wandb", "tensorboard", "mpi4py", "filelock", "_pytest", "pluggy", "grpc"),
+    "distributed_c10d.py",
+}
+
+TAKES_GIL = re.compile(r"^(take_gil|PyEval_(AcquireThread|RestoreThread)|PyGILState_Ensure)")
+TAKES_LOCK = re.compile(r"^(PyThread_acquire_lock|acquire_timed|_?r?lock_\w*acquire|_PyMutex_Lock)")
+FORK_FUNCTIONS = re.compile(r"^os_fork|_after_fork")
 
 PLUMBING = (
     site("threading.py", "wait", "acquire", "__enter__", "wait_for"),
@@ -46,6 +59,18 @@ JOINS_CHILD = (
     site("multiprocessing/spawn.py", "join"),
 )
 FILELOCK_PACKAGE = "/filelock/"
+WAITS_ON_STACK = (
+    ((JOINS, SHUTDOWN), WaitKind.JOIN, ""),
+    ((CONDITION_WAIT,), WaitKind.EVENT, "an event, a queue or a condition"),
+    ((site("subprocess.py", "_try_wait"), site("popen_fork.py", "poll")), WaitKind.CHILD, ""),
+    (
+        (site("selectors.py", "select"), site("connection.py", "_recv")),
+        WaitKind.POLL,
+        "a pipe or a socket",
+    ),
+    ((site("socket.py"), site("ssl.py")), WaitKind.SOCKET, "a socket"),
+)
+"""What a thread whose innermost frame is one of these is waiting for."""
 
 FRAMEWORK = Framework(
     python_rests=(
@@ -66,17 +91,28 @@ FRAMEWORK = Framework(
 
 @lru_cache(maxsize=4096)
 def is_standard_library(file: str) -> bool:
-    return _STANDARD_LIBRARY.search(file) is not None
+    top = file.partition("/")[0].removesuffix(".py")
+    return _STANDARD_LIBRARY.search(file) is not None or top in sys.stdlib_module_names
 
 
 @lru_cache(maxsize=4096)
 def is_user_file(file: str) -> bool:
-    return not (is_standard_library(file) or _INSTALLED.search(file))
+    return not (
+        is_standard_library(file)
+        or _INSTALLED.search(file)
+        or file.partition("/")[0] in _WELL_KNOWN
+    )
 
 
 def is_interpreter(frame: Frame) -> bool:
     """Whether a native frame is CPython's own."""
-    return bool(_INTERPRETER.search(frame.library or "") or _API.match(frame.function))
+    in_library = _INTERPRETER.search(frame.library or "") or _SOURCES.search(frame.file or "")
+    return bool(in_library or _API.match(frame.function))
+
+
+def is_called_by_python(frame: Frame) -> bool:
+    """Whether a native frame is the interpreter's, or a binding's on the way out of it."""
+    return is_interpreter(frame) or "pybind11::" in frame.function[:40]
 
 
 def resting_frame(frames: Sequence[Frame]) -> Frame | None:

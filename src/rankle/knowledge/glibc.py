@@ -5,7 +5,7 @@ import signal
 from collections.abc import Sequence
 
 from rankle.knowledge.framework import Framework
-from rankle.model.threads import Frame
+from rankle.model.threads import Frame, WaitKind
 
 # `struct __pthread_mutex_s` in bits/struct_mutex.h: __lock, __count, __owner.
 MUTEX_OWNER_OFFSET = 8
@@ -21,16 +21,38 @@ REPORTS = re.compile(
 """Functions that only report a failure."""
 FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 YIELDS = re.compile(r"sched_yield|this_thread::yield")
+FORKING = re.compile(r"^_*(GI_+)?(libc_)?fork$|run_(pre)?fork_handlers")
+BLAS_SHUTDOWN = re.compile(r"blas_thread_shutdown")
+OPENMP = re.compile(r"^(gomp|GOMP)_|^__kmp")
+BLOCKING = tuple(
+    (re.compile(pattern), kind)
+    for pattern, kind in (
+        (LOCKS_MUTEX.pattern + r"|mutex::lock|lll_lock_wait", WaitKind.MUTEX),
+        (YIELDS.pattern, WaitKind.SPIN),
+        (
+            r"futex|cond_(timed|clock)?wait|sem_(timed|clock)?wait|pthread_\w*join|^syscall$|Mutex::Lock",
+            WaitKind.NATIVE,
+        ),
+        (r"sleep", WaitKind.SLEEP),
+        (r"wait(4|pid|id)$", WaitKind.CHILD),
+        (r"flock$|fcntl\w*$", WaitKind.FILE_LOCK),
+        (r"(poll|epoll_p?wait|select|read|write|open\w*|recv\w*|send\w*|accept4?)$", WaitKind.POLL),
+    )
+)
+"""The runtime's functions that block, by how."""
 
+_SANITIZER = re.compile(r"^_*(tsan|sanitizer|interceptor)")
 _RUNTIME_LIBRARY = re.compile(
     r"^(libc|libpthread|libstdc\+\+|libc\+\+|libc\+\+abi|libgcc_s|libm|librt|ld-linux[\w-]*)[.-]"
     r"|^\[vdso\]"
 )
 _RUNTIME_FUNCTION = re.compile(
     r"^([^\s(<]+ )?(std|__gnu_cxx|__cxxabiv1)::|^_*(GI_|gthread_|pthread_|futex_|lll_|libc_|cxa_)"
-    r"|^(execute_native_thread_routine|start_thread|clone3?|syscall)$"
+    r"|^(execute_native_thread_routine|start_thread|clone3?|syscall|sched_yield|epoll_wait)$"
 )
-_RUNTIME_SOURCE = re.compile(r"/include/(\S+/)?c\+\+/|libstdc\+\+-v3/|(^|/)(sysdeps|nptl)/")
+_RUNTIME_SOURCE = re.compile(
+    r"/include/(\S+/)?c\+\+/|libstdc\+\+-v3/|^\./[a-z]+/[\w-]+\.c$|(^|/)(sysdeps|nptl)/"
+)
 _COMPILERS_SUFFIX = re.compile(r"(\.(lto_priv|part|isra|constprop|cold|llvm)(\.\d+)?)+$")
 
 FRAMEWORK = Framework(
@@ -44,11 +66,15 @@ def library_name(frame: Frame) -> str:
 
 
 def is_runtime(frame: Frame) -> bool:
-    if frame.file and _RUNTIME_SOURCE.search(frame.file):
+    if in_sanitizer(frame) or (frame.file and _RUNTIME_SOURCE.search(frame.file)):
         return True
     return bool(
         _RUNTIME_LIBRARY.search(library_name(frame)) or _RUNTIME_FUNCTION.search(frame.function)
     )
+
+
+def in_sanitizer(frame: Frame) -> bool:
+    return bool(_SANITIZER.search(frame.function)) or library_name(frame).startswith("libtsan")
 
 
 def above_runtime(frames: Sequence[Frame]) -> list[Frame]:

@@ -6,7 +6,29 @@ from rankle.knowledge.framework import Framework, Symptom, any_named
 from rankle.model.threads import Call, CallKind, Thread
 
 _WORKER = re.compile(r"c10d::ProcessGroupGloo::runLoop")
+_LOOP = re.compile(r"^gloo::transport::\w+::(Loop::run|Device::loop)")
+_WORK = re.compile(r"c10d::.{0,30}?Async([A-Z][a-z]+)\w*Work::")
 _WAITS = re.compile(r"gloo::transport::\w+::\w*Buffer::wait|c10d::\w*Work::wait")
+
+
+_COLLECTIVE = re.compile(r"^gloo::(?:\(anonymous namespace\)::)?([a-z_]+)\(gloo::\w+Options")
+_NAMES = {"allreduce": "all_reduce", "allgather": "all_gather", "alltoall": "all_to_all"}
+
+
+def operation_of(thread: Thread) -> str | None:
+    """The collective that one of Gloo's worker threads is carrying out."""
+    if not any_named(thread.native, _WORKER):
+        return None
+    names = (
+        _COLLECTIVE.match(frame.function) or _WORK.search(frame.function) for frame in thread.native
+    )
+    name = next((match[1].lower() for match in names if match), None)
+    return name and _NAMES.get(name.removesuffix("v"), name)
+
+
+def is_event_loop(thread: Thread) -> bool:
+    """PyTorch starts one for each process group."""
+    return any_named(thread.native, _LOOP)
 
 
 def call_of(thread: Thread) -> Call | None:
@@ -16,8 +38,8 @@ def call_of(thread: Thread) -> Call | None:
 
 
 FRAMEWORK = Framework(
-    native_rests=(r"^gloo::transport::\w+::(Loop::run|Device::loop)", _WORKER.pattern),
-    transports=(r"^gloo::transport::\w+::(Loop::run|Device::loop)", _WORKER.pattern),
+    native_rests=(_LOOP.pattern, _WORKER.pattern),
+    transports=(_LOOP.pattern, _WORKER.pattern),
     call_of=call_of,
     symptoms=(
         (Symptom.TIMED_OUT, r"Timed out waiting \d+ms for \w+ operation"),

@@ -5,10 +5,10 @@ import re
 
 from rankle.knowledge.framework import Framework, RankVariables, Symptom, any_at, any_named, site
 from rankle.model.snapshot import Collective
-from rankle.model.threads import Call, CallKind, Frame, Thread
+from rankle.model.threads import Call, CallKind, Frame, Motion, Thread
 
 DISTRIBUTED_PACKAGE = "/torch/distributed/"
-C10D = site("torch/distributed/distributed_c10d.py")
+C10D = site("distributed_c10d.py")
 SPAWNED = site("torch/multiprocessing/spawn.py", "_wrap")
 SPAWNS = site("torch/multiprocessing/spawn.py", "start_processes")
 WAITS_FOR_BATCH = site("torch/utils/data/dataloader.py", "_try_get_data")
@@ -16,6 +16,13 @@ LOADER_WORKER = site("torch/utils/data/_utils/worker.py", "_worker_loop")
 AGENT_RENDEZVOUS = site(
     "torch/distributed/elastic/agent/server/api.py", "_rendezvous", "_assign_worker_ranks"
 )
+TORCHRUN = (site("distributed/run.py"), site("distributed/launcher/api.py"))
+JOINS_RANKS = (
+    site("torch/multiprocessing/spawn.py", "join"),
+    site("accelerate/commands/launch.py"),
+)
+WAITS_FOR_BUILD = site("file_baton.py", "wait")
+BUILDS_EXTENSION = site("cpp_extension.py", "_run_ninja_build")
 _DATA_PARALLEL = site("torch/nn/parallel/distributed.py")
 _BACKWARD = site("torch/autograd/__init__.py", "backward")
 
@@ -40,7 +47,10 @@ _REDUCER = re.compile(r"c10d::Reducer::")
 _NATIVE_WAITS = (
     (re.compile(r"c10d::.*RecvWork::wait"), Call(CallKind.RECEIVE, "irecv")),
     (re.compile(r"c10d::.*SendWork::wait"), Call(CallKind.SEND, "isend")),
-    (re.compile(r"c10d::\w*Store::(get|wait|doWait|multiGet)\b"), Call(CallKind.STORE, "store")),
+    (
+        re.compile(r"c10d::\w*Store::(get|wait|doWait|multiGet|waitForWorkers)\b"),
+        Call(CallKind.STORE, "store"),
+    ),
     (
         re.compile(
             r"c10d::(\w+::)*\w*Work\w*::wait|c10d::Reducer::(finalize|sync|rebuild)"
@@ -80,7 +90,9 @@ def call_of(thread: Thread) -> Call | None:
     for pattern, call in _NATIVE_WAITS:
         if any_named(thread.native, pattern):
             return call
-    return None
+    # A dump of Python frames alone: asleep in `backward` is waiting for the gradients' reduction.
+    is_dump = thread.motion is Motion.UNKNOWN and not thread.native and not thread.cpu
+    return Call(CallKind.PENDING, "wait") if is_dump and in_data_parallel_step(thread) else None
 
 
 def in_data_parallel_step(thread: Thread) -> bool:
@@ -88,7 +100,7 @@ def in_data_parallel_step(thread: Thread) -> bool:
     if any_at(thread.python[:4], site(_DATA_PARALLEL.file, "__init__")):
         return False
     return any_named(thread.native, _REDUCER) or any_at(
-        thread.python[:3], _DATA_PARALLEL, _BACKWARD
+        thread.python[:2], _DATA_PARALLEL, _BACKWARD
     )
 
 

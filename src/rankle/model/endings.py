@@ -33,3 +33,9 @@ class Ending(Record, frozen=True):
     """Whether the kernel's out-of-memory killer struck on its host at that time."""
     last_seen: tuple[Frame, ...] = ()
     """Its main thread's Python stack, at the last sample before it ended."""
+
+    @property
+    def last_words(self) -> str:
+        if self.crash and self.crash.exception_type:
+            return f"{self.crash.exception_type}: {self.crash.message}"
+        return f"{self.raised.type}: {self.raised.message}" if self.raised else ""

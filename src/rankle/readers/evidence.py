@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from rankle.knowledge import secrets
+from rankle.knowledge import catalog, secrets
 from rankle.model.clues import Clue
 from rankle.model.endings import Ending
 from rankle.model.snapshot import (
@@ -111,6 +111,7 @@ class Evidence:
     def snapshot(self) -> Snapshot:
         speakers = list(self._speakers.values())
         self._settle_ranks(speakers)
+        _match_causes_to_ranks(speakers)
 
         clues = tuple(
             replace(clue, rank=who.rank, writer=_writer(who)) for who, clue in self._clues.values()
@@ -146,6 +147,52 @@ class Evidence:
                 speaker.rank = by_pid[origin.source, origin.host, speaker.pid]
             elif origin.source not in nodes:
                 speaker.rank = origin.task
+            elif (
+                origin.task is not None
+                and speaker.exit_status is not None
+                and origin.local_rank is None
+                and not (speaker.ending and speaker.ending.crash)
+            ):
+                speaker.role = Role.LAUNCHER
+
+
+def _match_causes_to_ranks(speakers: list[Speaker]) -> None:
+    """A launcher says who failed and an unprefixed message says how. One of each is a pair."""
+    by_source: dict[tuple[str, int], list[Speaker]] = defaultdict(list)
+    for speaker in speakers:
+        ending = speaker.ending
+        if ending and speaker.role is Role.RANK:
+            status = -ending.crash.signal if ending.crash else speaker.exit_status
+            by_source[speaker.origin.source, status or 1].append(speaker)
+    for alike in by_source.values():
+        named = {
+            (s.rank, s.origin.local_rank if s.rank is None else None): s
+            for s in alike
+            if not _is_anonymous(s)
+        }
+        anonymous = [s for s in alike if _is_anonymous(s) and not _is_victim(s)]
+        causes = [s for s in anonymous if _has_cause(s)]
+        kinds = {
+            bool(s.ending and s.ending.crash and s.ending.crash.exception_type) for s in causes
+        }
+        if len(named) > 1 or len(kinds) < len(causes) or not anonymous:
+            continue
+        owner = next(iter(named.values()), anonymous[0])
+        for speaker in anonymous:
+            speaker.rank, speaker.pid = owner.rank, owner.pid
+            speaker.origin = owner.origin
+
+
+def _is_anonymous(speaker: Speaker) -> bool:
+    return speaker.rank is None and speaker.origin.local_rank is None
+
+
+def _is_victim(speaker: Speaker) -> bool:
+    return bool(speaker.ending and catalog.symptom_in(speaker.ending.last_words))
+
+
+def _has_cause(speaker: Speaker) -> bool:
+    return bool(speaker.ending and (speaker.ending.crash or speaker.ending.raised))
 
 
 def _node(origin: Origin) -> Hashable:
@@ -171,8 +218,8 @@ def _processes(speakers: list[Speaker]) -> tuple[Process, ...]:
     """One rank may speak in several sources. Two endings in two sources are two runs."""
     merged: dict[Hashable, list[Speaker]] = defaultdict(list)
     for speaker in speakers:
-        key: Hashable = (speaker.rank, speaker.role) if speaker.rank is not None else speaker
-        if speaker.rank is None and speaker.pid:
+        key: Hashable = (speaker.rank, speaker.role) if speaker.rank is not None else speaker.origin
+        if speaker.rank is None and speaker.pid and speaker.origin.local_rank is None:
             key = speaker.origin.host, speaker.pid, speaker.role
         into = next((each for each in merged[key] if _is_same_process(each, speaker)), None)
         if into is None:
@@ -213,10 +260,7 @@ def _processes(speakers: list[Speaker]) -> tuple[Process, ...]:
 
 
 def _is_same_process(one: Speaker, other: Speaker) -> bool:
-    def has_cause(speaker: Speaker) -> bool:
-        return bool(speaker.ending and (speaker.ending.crash or speaker.ending.raised))
-
-    if one.origin.source != other.origin.source and has_cause(one) and has_cause(other):
+    if one.origin.source != other.origin.source and _has_cause(one) and _has_cause(other):
         return False
     return not (one.threads and other.threads and one.pid and other.pid and one.pid != other.pid)
 

@@ -5,15 +5,28 @@ from dataclasses import replace
 
 from rankle.readers import flight_recorder, library_logs, sanitizer
 from rankle.readers.evidence import Evidence, Origin
+from rankle.readers.exits import ExitReader
 from rankle.readers.prefixes import labelled_ranks
+from rankle.readers.python_traceback import TracebackReader
 from rankle.readers.reader import TextReader
+from rankle.readers.stacks import py_spy
+from rankle.readers.stacks.faulthandler import FaulthandlerReader
+from rankle.readers.stacks.gdb import GdbReader
+from rankle.readers.stacks.pystack import PystackReader
 
 TEXT_READERS: tuple[type[TextReader], ...] = (
+    GdbReader,
+    py_spy.PySpyReader,
+    PystackReader,
+    FaulthandlerReader,
+    TracebackReader,
+    ExitReader,
     *library_logs.TEXT_READERS,
     sanitizer.RaceReader,
 )
 JSON_READERS: tuple[Callable[[object, Origin, Evidence], bool], ...] = (
     flight_recorder.read_json,
+    py_spy.read_json,
     *library_logs.JSON_READERS,
 )
 """Each returns whether the document was of its kind."""

@@ -35,7 +35,14 @@ _LABEL = re.compile(
     rf"{_RANKS}({_NUMBER}(?:\s*(?:-|\u2013|to|,|/|&|and|, and)\s*{_NUMBER})*)(?!\w)", re.IGNORECASE
 )
 _IN_NAME = re.compile(rf"{_RANKS}({_NUMBER})(?!\d)", re.IGNORECASE)
-_LONGEST_LABEL = 120
+_LOG_LINE = re.compile(
+    r"(?i:\b(step|epoch|loss|iter\w*)\b)|\b(INFO|WARN\w*|DEBUG|ERROR)\b|^\[?[IWE]\d{3}"
+)
+_THE_OTHERS = re.compile(
+    r"\b(other|remaining|rest of the|another) (ranks?|workers?)\b", re.IGNORECASE
+)
+_NOBODY = Origin("")
+_LONGEST_LABEL = 72
 _MOST_LABELLED = 4096
 
 
@@ -78,22 +85,24 @@ def rank_in_name(path: str) -> int | None:
 def labelled_ranks(lines_above: Sequence[str]) -> list[int] | None:
     """The ranks that the nearest label names, as in 'Backtraces for rank 1:' or 'worker 0-3'."""
     for raw in lines_above:
-        text = raw.strip().strip("*_`> ")
-        found = _LABEL.findall(text)
-        is_short = len(text) <= _LONGEST_LABEL // 2
-        is_log = bool(re.match(r"\[rank ?\d+\]|\S*\[\d+\]<std|\[?\d{4}-\d\d|\[?[IWE]\d{4}", text))
-        if found and not is_log and (is_short or text.endswith(":")):
-            # A sentence about two ranks does not say which one follows.
-            return _expand(found[0]) if len(set(found)) == 1 else []
-        if (
-            re.search(r"\b(other|remaining|rest of the) (ranks?|workers?)\b", text)
-            and len(text) < _LONGEST_LABEL
-        ):
-            return []
+        if not re.search("rank|worker", raw, re.IGNORECASE) or len(raw) > 4 * _LONGEST_LABEL:
+            continue
+        text, origin = split_prefixes(raw, _NOBODY)
+        text = text.strip().strip("*_`> ")
+        if not text and origin.rank is not None:
+            return [origin.rank]
+        if _LOG_LINE.search(text) or (origin.rank, origin.local_rank) != (None, None):
+            continue
+        if len(text) <= _LONGEST_LABEL or text.endswith(":"):
+            if found := _LABEL.findall(text):
+                # A sentence about two ranks does not say which one follows.
+                return expand_ranks(found[0]) if len(set(found)) == 1 else []
+            if _THE_OTHERS.search(text):
+                return []
     return None
 
 
-def _expand(text: str) -> list[int]:
+def expand_ranks(text: str) -> list[int]:
     ranks: list[int] = []
     for first, last in re.findall(r"(\d+)(?:\s*(?:-|\u2013|to)\s*(\d+))?", text):
         ranks += range(int(first), min(int(last or first), int(first) + _MOST_LABELLED) + 1)

@@ -20,8 +20,8 @@ class Line:
     number: int
     origin: Origin
     """From those prefixes, or else from the file's name."""
-    before: Callable[[], list[str]]
-    """The raw lines above it, nearest first, as far as about 32 KB. Slow: ask only now and then."""
+    before: Callable[..., list[str]]
+    """The raw lines above it, nearest first, as far as 32 KB or the number of bytes given. Slow."""
 
 
 class TextReader:

@@ -231,7 +231,7 @@ class _Sources:
         self._cores.append(replace(process, source=name, rank=rank))
 
     def _text(self, name: str, chunks: Iterator[bytes]) -> None:
-        head = next(chunks, b"")
+        head, problems = next(chunks, b""), len(self._problems)
         start = head[:4096].lstrip()
         # One document is JSON; a log of one object a line is text.
         if _JSON_START.match(start.decode(errors="replace")) and formats.may_be_document(head):
@@ -241,7 +241,7 @@ class _Sources:
             self._documents(name, head)
         if name not in self._evidence.recognised or len(head) < _LARGEST_PASTED_JSON:
             read_text(itertools.chain([head], chunks), name, self._evidence, formats.TEXT_READERS)
-        if name not in self._evidence.recognised:
+        if name not in self._evidence.recognised and len(self._problems) == problems:
             raise BadInput("holds no stack, error or record of collectives that Rankle knows")
 
     def _documents(self, name: str, data: bytes) -> None:

@@ -47,20 +47,23 @@ def read_text(chunks: Iterable[bytes], source: str, evidence: Evidence, kinds: R
 
 def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     unfinished: list[bytes] = []
-    length, is_first = 0, True
-    for chunk in chunks:
-        # A carriage return at the very end may be the first half of CRLF.
-        cut = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
-        if cut and not (is_first and len(chunk) < _LARGEST_PASTE):
-            yield _clean(b"".join([*unfinished, chunk[:cut]]))
-            unfinished, length, chunk, is_first = [], 0, chunk[cut:], False
-        unfinished.append(chunk)
-        if (length := length + len(chunk)) > _LARGEST_PASTE and cut:
-            is_first = False
-        if length > LONGEST_LINE:
-            raise BadInput(f"has a line longer than {LONGEST_LINE >> 20} MB")
+    length, is_paste = 0, True
+    try:
+        for chunk in chunks:
+            # A carriage return at the very end may be the first half of CRLF.
+            cut = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
+            is_paste = is_paste and length + len(chunk) < _LARGEST_PASTE
+            if cut and not is_paste:
+                yield _clean(b"".join([*unfinished, chunk[:cut]]))
+                unfinished, length, chunk = [], 0, chunk[cut:]
+            unfinished.append(chunk)
+            if (length := length + len(chunk)) > LONGEST_LINE:
+                raise BadInput(f"has a line longer than {LONGEST_LINE >> 20} MB")
+    except Exception:
+        yield _clean(b"".join(unfinished)[:_LARGEST_PASTE] + b"\n")
+        raise
     rest = _clean(b"".join(unfinished) + b"\n")
-    yield _unwrap(rest) if is_first and length < _LARGEST_PASTE else rest
+    yield _unwrap(rest) if is_paste else rest
 
 
 def _clean(block: bytes) -> bytes:
@@ -116,7 +119,7 @@ class _Scan:
         self._number += block.count(b"\n", position)
         self._earlier = block[-_LOOK_BACK:]
 
-    def _give(self, raw: bytes, called: set[int], before: Callable[[], list[str]]) -> None:
+    def _give(self, raw: bytes, called: set[int], before: Callable[..., list[str]]) -> None:
         whole = raw.decode(errors="replace").rstrip()
         text, origin = split_prefixes(whole, self._base)
         line = Line(text, whole, self._number, origin, before)
@@ -128,6 +131,6 @@ class _Scan:
                 self._wanted.pop(number, None)
 
 
-def _lines_above(earlier: bytes, block: bytes, start: int) -> list[str]:
-    text = block[start - _LOOK_BACK : start] if start >= _LOOK_BACK else earlier + block[:start]
+def _lines_above(earlier: bytes, block: bytes, start: int, size: int = _LOOK_BACK) -> list[str]:
+    text = block[start - size : start] if start >= size else earlier[-size:] + block[:start]
     return text.decode(errors="replace").split("\n")[-2::-1]

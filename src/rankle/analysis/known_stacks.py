@@ -1,0 +1,112 @@
+"""Faults that one stack gives away, whatever else is known."""
+
+from rankle.analysis import phrases
+from rankle.analysis.cause import Cause, Explanation
+from rankle.analysis.nodes import Actor
+from rankle.analysis.sinks import FORK_ADVICE
+from rankle.knowledge import cpython, glibc, torch
+from rankle.knowledge.framework import any_at, any_named
+from rankle.model.report import Certainty, Verdict
+from rankle.model.threads import Motion, WaitKind
+
+_NATIVE_WAITS = (WaitKind.NATIVE, WaitKind.MUTEX, WaitKind.JOIN, WaitKind.SPIN)
+
+
+def explain_known_stack(cause: Cause) -> Explanation | None:
+    for actor in cause.actors:
+        for rule in (_build_lock, _fork_handler, _finalizer, _forked_child):
+            if not actor.halted and (explanation := rule(cause, actor)):
+                return explanation
+    return None
+
+
+def _build_lock(cause: Cause, actor: Actor) -> Explanation | None:
+    if not any_at(actor.thread.python[:1], torch.WAITS_FOR_BUILD):
+        return None
+    builders = [a for a in cause.job.actors if any_at(a.thread.python, torch.BUILDS_EXTENSION)]
+    if builders:
+        headline = (
+            f"{phrases.name(actor)} waits for {phrases.name(builders[0])} to build an extension"
+        )
+        advice = "let the build finish, or build the extension before the job"
+        return Explanation("build-lock", Verdict.STALL, headline, advice, at_most=Certainty.LIKELY)
+    return Explanation(
+        "build-lock",
+        Verdict.STALL,
+        f"{phrases.name(actor)} waits on the lock file of a JIT extension, which is probably stale",
+        "check that no build is running (`pgrep -a ninja`), then delete the `lock` file in the "
+        "extension's folder under $TORCH_EXTENSIONS_DIR or ~/.cache/torch_extensions",
+        cause.ranks,
+        ["a build that was killed leaves its lock; while another process builds, this is normal"],
+        at_most=Certainty.LIKELY,
+    )
+
+
+def _fork_handler(cause: Cause, actor: Actor) -> Explanation | None:
+    frames = actor.thread.native
+    depth = next((i for i, frame in enumerate(frames) if glibc.FORKING.search(frame.function)), 0)
+    if not depth or actor.thread.motion in (Motion.LOOPING, Motion.MOVING):
+        return None
+    handlers = [f for f in glibc.above_runtime(frames[:depth]) if not glibc.in_sanitizer(f)]
+    if not handlers or (actor.wait_kind not in _NATIVE_WAITS and not glibc.in_sanitizer(frames[0])):
+        return None
+    is_blas = any_named(handlers, glibc.BLAS_SHUTDOWN)
+    whose = "OpenBLAS's fork handler" if is_blas else "the fork handler"
+    sanitized = any(map(glibc.in_sanitizer, frames[:depth]))
+    return Explanation(
+        "fork-handler",
+        Verdict.DEADLOCK,
+        f"{phrases.name(actor)} is blocked in `fork`, in {whose} "
+        f"`{glibc.short_name(handlers[-1].function)}`" + ", under ThreadSanitizer" * sanitized,
+        "set OPENBLAS_NUM_THREADS=1, so that it has no threads to stop at a fork"
+        if is_blas
+        else "fork before that library starts its threads, or start children with `spawn`",
+        cause.ranks,
+        ["the sanitizer holds its own locks across a fork, and the handler needs one"] * sanitized,
+        [(actor, handlers[-1])],
+        Certainty.LIKELY,
+    )
+
+
+def _finalizer(cause: Cause, actor: Actor) -> Explanation | None:
+    """Live, the lock's holder is known. In a dump, the finalizer's place is the only sign."""
+    frames = actor.thread.python
+    depth = next((i for i, frame in enumerate(frames) if frame.function == "__del__"), None)
+    if depth is None or actor.thread.motion is not Motion.UNKNOWN or actor.thread.cpu:
+        return None
+    above, below = frames[: depth + 1], frames[depth + 1 :]
+    same_code = {frame.file for frame in above} & {frame.file for frame in below[:3]}
+    if not same_code or actor.wait_kind not in (None, WaitKind.LOCK):
+        return None
+    return Explanation(
+        "self-deadlock",
+        Verdict.DEADLOCK,
+        f"{phrases.name(actor)} is blocked in a finalizer (`__del__`), probably on a lock that "
+        "the code which it interrupted holds",
+        "have the finalizer queue its work without taking a lock, and do that work elsewhere",
+        cause.ranks,
+        [f"the finalizer interrupted {phrases.position(below[0])}"],
+        at_most=Certainty.LIKELY if actor.wait_kind else Certainty.POSSIBLE,
+    )
+
+
+def _forked_child(cause: Cause, actor: Actor) -> Explanation | None:
+    """A dump of a child that has one thread and waits for a lock: nobody is there to release it."""
+    thread = actor.thread
+    forked = actor.process.forked or any_named(thread.native, cpython.FORK_FUNCTIONS)
+    blocked = actor.wait_kind in (WaitKind.LOCK, WaitKind.MUTEX) or (
+        actor.wait_kind is WaitKind.NATIVE and any_named(thread.native, glibc.OPENMP)
+    )
+    if (
+        not (forked and blocked and len(actor.process.threads) == 1)
+        or thread.motion is not Motion.UNKNOWN
+    ):
+        return None
+    return Explanation(
+        "fork-inherited-lock",
+        Verdict.DEADLOCK,
+        f"{phrases.name(actor)} was forked, and waits for a lock or a thread that it does not have",
+        FORK_ADVICE,
+        cause.ranks,
+        at_most=Certainty.LIKELY,
+    )

@@ -1,0 +1,107 @@
+"""Holds a finding to what dumps can show: one moment, of some threads, of some ranks."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rankle.analysis import phrases
+from rankle.analysis.call_needs import blocked_call
+from rankle.analysis.cause import Cause, Explanation
+from rankle.analysis.divergence import fork_between
+from rankle.analysis.job import Job
+from rankle.analysis.nodes import Actor, Mismatch
+from rankle.analysis.reading import Judged
+from rankle.knowledge import catalog, gloo, torch
+from rankle.model.report import Certainty, Finding, Verdict
+from rankle.model.threads import CallKind
+from rankle.model.wording import listed
+
+COLLECT_MORE = (
+    "run `rankle attach PID` on the live job, or `rankle run -- COMMAND` next time; failing that, "
+    "give `py-spy dump --native --pid PID` of every rank, each in a file named rank_N.txt"
+)
+_FROM_ONE_STACK = ("build-lock", "fork-handler", "self-deadlock", "fork-inherited-lock")
+
+
+def within_what_dumps_show(cause: Cause, explanation: Explanation) -> Explanation:
+    node = cause.root[0]
+    if explanation.code in _FROM_ONE_STACK:
+        return explanation
+    if isinstance(node, Mismatch):
+        doubt = _doubt_about(cause, node) if node.sequence is None else None
+        return _naming_nobody(explanation, doubt) if doubt else explanation
+    if not cause.actors or explanation.verdict is Verdict.INCONCLUSIVE:
+        return replace(explanation, help=COLLECT_MORE)
+    if cause.stuck:
+        return explanation
+    # One sample of a thread says that it holds others up only if they are seen to wait for it.
+    unknown = all(actor.thread.wait is None and not actor.thread.cpu for actor in cause.actors)
+    outnumbered = len(cause.waiting_ranks) < len(cause.ranks) and unknown
+    if cause.is_cycle or not cause.waiting_ranks or outnumbered:
+        doubt = "the dumps do not show what this waits for, or whether it moves"
+        return replace(_naming_nobody(explanation, doubt), verdict=Verdict.INCONCLUSIVE)
+    return replace(explanation, at_most=Certainty.LIKELY)
+
+
+def _naming_nobody(explanation: Explanation, doubt: str) -> Explanation:
+    facts = [fact for fact in explanation.facts if "either may be" not in fact]
+    return replace(
+        explanation,
+        culprits=(),
+        facts=[*facts, doubt],
+        help=COLLECT_MORE,
+        at_most=Certainty.POSSIBLE,
+    )
+
+
+def _doubt_about(cause: Cause, mismatch: Mismatch) -> str | None:
+    """A stack shows a call's name, and not its group or its number."""
+    odd, *_, usual = sorted(mismatch.sides, key=lambda side: len(side.ranks))
+    if len(odd.ranks) == len(usual.ranks):
+        return "the sides are equal in number, and stacks do not show which is wrong"
+    one, other = (cause.job.main_of(side.ranks[0]) for side in (odd, usual))
+    if one is None or other is None or torch.in_data_parallel_step(other.thread):
+        return None
+    several_groups = sum(map(gloo.is_event_loop, other.process.threads)) > 1
+    if several_groups or (odd.operation == "barrier" and _is_just_ahead(one, other)):
+        return "the calls may be on different groups, and then the odd rank is only waiting"
+    return None
+
+
+def _is_just_ahead(one: Actor, other: Actor) -> bool:
+    fork = fork_between(one, other)
+    direct = fork is not None and catalog.user_frames(one.thread.python)[0] == fork.mine
+    return fork is not None and direct and (fork.mine.line or 0) > (fork.theirs.line or 0)
+
+
+def unranked_calls(job: Job) -> Iterator[Judged]:
+    """Stacks without rank numbers can still show that processes are in different collectives."""
+    camps: dict[str, list[Actor]] = defaultdict(list)
+    for actor in job.leads:
+        if (
+            actor.rank is None
+            and (call := blocked_call(actor))
+            and call.kind is CallKind.COLLECTIVE
+        ):
+            camps[call.operation].append(actor)
+    if len(camps) < 2:
+        return
+    sides = sorted(camps.items(), key=lambda camp: len(camp[1]))
+    facts = [
+        f"{listed([phrases.name(a) for a in actors])}: in `{name}`{phrases.at(actors[0])}"
+        for name, actors in sides
+    ]
+    places = [phrases.place(actors[0], actors[0].frame) for _, actors in sides if actors[0].frame]
+    yield Judged(
+        Verdict.DEADLOCK,
+        Finding(
+            "collective-mismatch",
+            f"processes are in different collectives: {listed([f'`{name}`' for name, _ in sides])}",
+            Certainty.POSSIBLE,
+            (),
+            (),
+            tuple(places),
+            (*facts, "the dumps do not say which rank each process is"),
+            "write `rank N:` above each stack, or name each file rank_N.txt, and try again",
+        ),
+    )

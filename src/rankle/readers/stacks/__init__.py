@@ -1,0 +1,1 @@
+"""Stack dumps: gdb, py-spy, pystack and faulthandler."""

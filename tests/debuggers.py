@@ -1,0 +1,22 @@
+"""Real dumps of live ranks, as a person would take them."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+PY_SPY = [str(Path(sys.executable).parent / "py-spy"), "dump", "--nonblocking", "--pid"]
+COMMANDS = {"py-spy": PY_SPY, "py-spy-json": [*PY_SPY[:-1], "--json", "--pid"]}
+if shutil.which("gdb"):
+    COMMANDS["gdb"] = ["gdb", "-batch", "-nx", "--readnever", "-ex", "thread apply all bt", "-p"]
+
+
+def dump_ranks(snapshot, folder):
+    """Yields a folder of rank_N.txt files for each debugger."""
+    ranks = [p for p in snapshot.processes if p.role.value == "rank" and p.threads]
+    for name, command in COMMANDS.items():
+        (folder / name).mkdir()
+        for process in ranks:
+            dump = subprocess.run([*command, str(process.pid)], capture_output=True, timeout=300)
+            (folder / name / f"rank_{process.rank}.txt").write_bytes(dump.stdout)
+        yield folder / name
