@@ -8,7 +8,7 @@ from pathlib import Path
 PY_SPY = [str(Path(sys.executable).parent / "py-spy"), "dump", "--nonblocking", "--pid"]
 COMMANDS = {"py-spy": PY_SPY, "py-spy-json": [*PY_SPY[:-1], "--json", "--pid"]}
 if shutil.which("gdb"):
-    COMMANDS["gdb"] = ["gdb", "-batch", "-nx", "--readnever", "-ex", "thread apply all bt", "-p"]
+    COMMANDS["gdb"] = ["gdb", "-batch", "-nx", "-ex", "thread apply all bt", "-p"]
 
 
 def dump_ranks(snapshot, folder):

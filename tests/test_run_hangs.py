@@ -67,6 +67,7 @@ def test_rank_that_computes_alone_is_reported_once_and_left_to_finish(start):
     assert (status, report.verdict) == (0, "healthy")
     assert job.output().count("stall: rank 0 is still running") == 1
     assert "stall" in report.notes[0]
+    assert len(job.incidents()) == 1
 
 
 def test_timeout_ends_a_stall(start):

@@ -76,8 +76,10 @@ def position(frame: Frame) -> str:
 def native_frame(actor: Actor) -> Frame | None:
     """The innermost native function that belongs to neither the C runtime nor Python."""
     for frame in glibc.above_runtime(actor.thread.native):
+        if frame.function == "??" and not (actor.thread.python and frame.library):
+            continue
         if not cpython.is_called_by_python(frame):
-            return frame if frame.function != "??" or actor.thread.python else None
+            return frame
         if actor.thread.python and actor.wait_kind is not WaitKind.GIL:
             break
     return None

@@ -153,6 +153,7 @@ class Tracker:
         self.root = root
         self._strangers: set[int] = set()
         self.alive: dict[int, Tracked] = {}
+        self.last_exit = 0.0
         self.busy_with: Tracked | None = None
         """The process being read, in case that never returns."""
 
@@ -224,6 +225,7 @@ class Tracker:
 
     def forget(self, tracked: Tracked) -> None:
         del self.alive[tracked.member.pid]
+        self.last_exit = time.monotonic()
         self._strangers.add(tracked.member.pid)
         tracked.member.target = None
         if tracked.pidfd is not None:

@@ -35,6 +35,10 @@ class Ending(Record, frozen=True):
     """Its main thread's Python stack, at the last sample before it ended."""
 
     @property
+    def is_explained(self) -> bool:
+        return bool(self.crash or self.raised)
+
+    @property
     def last_words(self) -> str:
         if self.crash and self.crash.exception_type:
             return f"{self.crash.exception_type}: {self.crash.message}"

@@ -192,7 +192,7 @@ def _is_victim(speaker: Speaker) -> bool:
 
 
 def _has_cause(speaker: Speaker) -> bool:
-    return bool(speaker.ending and (speaker.ending.crash or speaker.ending.raised))
+    return bool(speaker.ending and speaker.ending.is_explained)
 
 
 def _node(origin: Origin) -> Hashable:

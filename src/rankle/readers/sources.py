@@ -34,7 +34,7 @@ DEEPEST_NESTING = 4
 LARGEST_DOCUMENT = 1 << 30
 """For what has to be held whole: JSON, a pickle, a zip file inside something else."""
 LARGEST_UNPACKED = 256 << 30
-LARGEST_EXPANSION = 900
+LARGEST_EXPANSION = 225
 """Beyond the first gigabyte. Real logs compress about 10 to 100 times."""
 MOST_FILES = 500_000
 _CHUNK = 2 << 20
@@ -154,9 +154,7 @@ class _Sources:
                 self._unpacked += len(chunk)
             else:
                 self._packed += len(chunk)
-            allowed = min(
-                LARGEST_UNPACKED, LARGEST_DOCUMENT + LARGEST_EXPANSION * self._packed // 4
-            )
+            allowed = min(LARGEST_UNPACKED, LARGEST_DOCUMENT + LARGEST_EXPANSION * self._packed)
             if self._unpacked > allowed:
                 raise BadInput("unpacks to far more than any real log would")
             if chunk:

@@ -51,6 +51,8 @@ class Deaths:
         self._reported_until = 0.0
         self._kills = (out_of_memory_kills(),) * 2
         self._world_size: int | None = None
+        self.lone_failure: Snapshot | None = None
+        """The last one that was passed over. It counts if the command then fails too."""
 
     def tick(self) -> None:
         self._kills = self._kills[1], out_of_memory_kills()
@@ -170,6 +172,7 @@ class Deaths:
         # A script may well run a lone program that fails, and go on.
         is_job = self._world_size is not None
         snapshot = self.take()
+        self.lone_failure = None if is_job else snapshot
         return snapshot if is_job else None
 
     def take(self, *, ranks_only: bool = False) -> Snapshot | None:

@@ -55,7 +55,11 @@ class Hangs:
 
     def _quiet(self, now: float, patience: float) -> list[Tracked]:
         alive = list(self._tracker.alive.values())
-        working = [tracked for tracked in alive if not tracked.passive] or alive
+        working = [tracked for tracked in alive if not tracked.passive]
+        # A launcher has waited all along. That counts only from when it was left alone.
+        if not working and now - self._tracker.last_exit >= patience:
+            latest = max(alive, key=self._since, default=None)
+            working = [latest] if latest else []
         return [tracked for tracked in working if now - self._since(tracked) >= patience]
 
     def note_collective(self, now: float) -> None:
@@ -90,7 +94,7 @@ class Hangs:
     def _judge(self, sighting: Sighting, now: float, quiet_for: float) -> Sighting | None:
         snapshot, report = sighting.snapshot, sighting.report
         suspicion, self._suspicion = self._suspicion, None
-        if report.verdict is Verdict.HEALTHY:
+        if report.verdict is Verdict.HEALTHY or _waits_for_us(snapshot):
             self.latest = None
             return None
         if self._timeout and quiet_for >= self._timeout:
@@ -134,6 +138,12 @@ class Hangs:
                 continue
             return Sighting(snapshot, diagnose(snapshot))
         return None
+
+
+def _waits_for_us(snapshot: Snapshot) -> bool:
+    """A process that exits or crashes during a look is held until the look is over."""
+    stacks = (thread.native[:3] for process in snapshot.processes for thread in process.threads)
+    return any("/_preload." in (frame.library or "") for stack in stacks for frame in stack)
 
 
 def _may_end(snapshot: Snapshot, finding: Finding, quiet_for: float) -> bool:

@@ -138,6 +138,10 @@ class Watcher:
         self._on_signals(bytes(told))
         earlier = len(self._reported)
         failure = self._monitor.deaths.take(ranks_only=status == 0)
+        if status and not (
+            failure and any(p.ending and p.ending.is_explained for p in failure.processes)
+        ):
+            failure = self._monitor.deaths.lone_failure or failure
         outcome = sighting_of(
             replace(
                 Snapshot(FORMAT_VERSION) if self._interrupted or not failure else failure,
