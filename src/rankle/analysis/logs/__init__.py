@@ -1,8 +1,54 @@
 """Rules on the messages of NCCL, PyTorch, Gloo and Horovod."""
 
 from rankle.analysis.job import Job
+from rankle.analysis.logs import (
+    disagreements,
+    horovod,
+    nccl_calls,
+    nccl_faults,
+    other_timeouts,
+    ras,
+    remarks,
+    startup,
+    timeouts,
+)
+from rankle.analysis.logs.log import Log
 from rankle.analysis.reading import Reading
+
+# Messages that state a fault come before those that show only its effects. A rule can see what
+# the rules before it have found.
+_RULES = (
+    disagreements.fingerprints,
+    disagreements.gloo_sizes,
+    horovod.mismatches,
+    nccl_faults.stated_faults,
+    startup.addresses,
+    nccl_calls.mismatched_calls,
+    ras.silent_processes,
+    nccl_faults.suspected_faults,
+    startup.connections,
+    startup.missing_ranks,
+    other_timeouts.monitored_barrier,
+    horovod.stalls,
+    ras.lagging_ranks,
+    timeouts.watchdog,
+    other_timeouts.stuck_watchdog,
+    startup.missing_unique_id,
+    timeouts.gloo,
+    nccl_faults.unlisted_errors,
+    remarks.victims,
+    startup.build_lock,
+    nccl_calls.unfinished_init,
+    nccl_calls.uneven_calls,
+    remarks.red_herrings,
+    remarks.differences,
+    remarks.known_hangs,
+    horovod.trace,
+)
 
 
 def read_logs(job: Job) -> Reading:
-    return Reading()
+    log = Log(job)
+    for rule in _RULES:
+        rule(log)
+    return log.reading

@@ -1,0 +1,133 @@
+"""A job's clues, indexed, and what the rules have made of them so far."""
+
+import re
+import signal
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from rankle.analysis.job import Job
+from rankle.analysis.reading import Judged, Reading, Standing
+from rankle.knowledge import catalog
+from rankle.model.clues import Clue
+from rankle.model.report import Certainty, Finding, Verdict
+from rankle.model.snapshot import Gap, Process, Role
+from rankle.model.wording import listed, name_ranks
+
+LARGEST_WORLD = 1 << 17
+_NUMBER = re.compile(r"-?[0-9]{1,20}")
+_LIBRARY_ERROR = re.compile(
+    r"nccl|gloo|c10d|horovod|Dist\w{1,10}Error|Rendezvous|process group|monitoredBarrier", re.I
+)
+_TORN_DOWN = (None, 0, 1, -signal.SIGTERM, -signal.SIGINT, -signal.SIGABRT, 128 + signal.SIGABRT)
+
+
+def number(clue: Clue, name: str) -> int | None:
+    text = clue.fields.get(name, "")
+    return int(text) if _NUMBER.fullmatch(text) else None
+
+
+def members(clue: Clue) -> list[int]:
+    """A field is cut where it grows too long, and then its last number may be half of one."""
+    text = clue.fields.get("members", "")
+    found = [int(word) for word in re.findall(r"(?<![0-9])[0-9]{1,7}(?![0-9])", text)]
+    return found[:-1] if len(text) >= 300 else found
+
+
+def ranks_of(clues: Iterable[Clue]) -> set[int]:
+    return {clue.rank for clue in clues if clue.rank is not None}
+
+
+def writers(clues: Sequence[Clue]) -> str:
+    ranks = ranks_of(clues)
+    others = dict.fromkeys(clue.writer for clue in clues if clue.rank is None)
+    return listed([*([name_ranks(ranks)] if ranks else []), *others], 3)
+
+
+def quote(clues: Sequence[Clue]) -> str:
+    first = clues[0]
+    return f"{writers(clues)} printed `{first.text[:200]}` ({first.source}:{first.line})"
+
+
+def is_loopback(address: str) -> bool:
+    return address.startswith(("127.", "localhost")) or address == "::1"
+
+
+class Log:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.reading = Reading()
+        self._clues: dict[str, list[Clue]] = defaultdict(list)
+        for clue in sorted(job.snapshot.clues, key=lambda clue: (clue.source, clue.line)):
+            self._clues[clue.kind].append(clue)
+
+    def __getitem__(self, kind: str) -> list[Clue]:
+        return self._clues.get(kind, [])
+
+    @property
+    def is_explained(self) -> bool:
+        return any(each.standing is not Standing.LEAD for each in self.reading.judged)
+
+    @property
+    def world_size(self) -> int | None:
+        """As stated, or else the size of the largest communicator."""
+        sizes = [number(clue, "size") or 0 for clue in self["nccl.init-complete"]]
+        size = self.job.snapshot.world_size or max(sizes, default=0)
+        return size if 0 < size <= LARGEST_WORLD else None
+
+    @property
+    def has_stacks(self) -> bool:
+        return any(process.threads or process.history for process in self.job.snapshot.processes)
+
+    def standing(self, complainers: Iterable[Clue]) -> Standing:
+        """Before the ranks' endings only if each of them is no more than this message's effect."""
+        clues = list(complainers)
+        ranks = ranks_of(clues) | {number(clue, "member") for clue in clues if clue.rank is None}
+        ended = [p for p in self.job.snapshot.processes if p.ending and p.role is not Role.LAUNCHER]
+        is_all = not self.has_stacks and all(_follows(process, ranks) for process in ended)
+        return Standing.CAUSE if is_all else Standing.SYMPTOM
+
+    def find(
+        self,
+        verdict: Verdict,
+        standing: Standing,
+        code: str,
+        headline: str,
+        *,
+        certainty: Certainty,
+        evidence: Iterable[str],
+        help: str,
+        culprits: Iterable[int] = (),
+        waiting: Iterable[int] = (),
+    ) -> None:
+        blamed = set(culprits)
+        finding = Finding(
+            code=code,
+            headline=headline,
+            certainty=certainty,
+            culprit_ranks=tuple(sorted(blamed)),
+            waiting_ranks=tuple(sorted(set(waiting) - blamed)),
+            places=(),
+            evidence=tuple(filter(None, evidence)),
+            help=help,
+            permanent=verdict is Verdict.DEADLOCK,
+        )
+        self.reading.judged.append(Judged(verdict, finding, standing))
+
+    def note(self, text: str) -> None:
+        self.reading.notes.append(text)
+
+    def gap(self, what: str, why: str, help: str) -> None:
+        self.reading.gaps.append(Gap(what, why, help))
+
+
+def _follows(process: Process, complainers: set[int | None]) -> bool:
+    ending = process.ending
+    crash, raised = (ending.crash, ending.raised) if ending else (None, None)
+    words = f"{raised.type}: {raised.message}" if raised else ""
+    if crash and crash.exception_type:
+        words = f"{crash.exception_type}: {crash.message}"
+    if words:
+        return bool(catalog.symptom_in(words) or _LIBRARY_ERROR.search(words))
+    status = -crash.signal if crash else process.exit_status
+    is_own_doing = status not in (None, 0, -signal.SIGTERM, -signal.SIGINT)
+    return status in _TORN_DOWN and (not is_own_doing or process.rank in {None, *complainers})

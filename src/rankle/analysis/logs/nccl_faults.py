@@ -1,0 +1,110 @@
+"""NCCL's warnings: the first that states a fault, and those that follow from it."""
+
+from collections import defaultdict
+
+from rankle.analysis.logs.log import Log, is_loopback, number, quote, ranks_of
+from rankle.analysis.reading import Standing
+from rankle.knowledge.nccl_warnings import BY_NAME, SLICE_SIZES, NcclWarning, Weight
+from rankle.model.clues import Clue
+from rankle.model.report import Certainty, Verdict
+
+
+def warnings(log: Log, weight: Weight) -> dict[NcclWarning, list[Clue]]:
+    """In the order in which they first stand."""
+    found: dict[NcclWarning, list[Clue]] = defaultdict(list)
+    for clue in log["nccl.warning"]:
+        if (known := BY_NAME.get(clue.fields.get("name", ""))) and known.weight is weight:
+            found[known].append(clue)
+    return found
+
+
+def stated_faults(log: Log) -> None:
+    codes = set()
+    for warning, clues in warnings(log, Weight.FAULT).items():
+        if warning.code not in codes:
+            codes.add(warning.code)
+            _report(log, warning, clues, Standing.CAUSE, Certainty.PROVEN)
+
+
+def suspected_faults(log: Log) -> None:
+    for warning, clues in list(warnings(log, Weight.SUSPECT).items())[:4]:
+        if log.is_explained:
+            log.note(f"probably a consequence: {quote(clues)}")
+        elif warning.name == "order":
+            _report(log, warning, clues, Standing.LEAD, Certainty.POSSIBLE, Verdict.DEADLOCK)
+        elif _came_after_a_timeout(log, clues[0]):
+            log.note(f"a consequence of the time-out before it: {quote(clues)}")
+        else:
+            _report(log, warning, clues, log.standing(clues), Certainty.LIKELY)
+
+
+def _came_after_a_timeout(log: Log, clue: Clue) -> bool:
+    return any(
+        each.source == clue.source and each.line < clue.line for each in log["torch.timeout"]
+    )
+
+
+def _report(
+    log: Log,
+    warning: NcclWarning,
+    clues: list[Clue],
+    standing: Standing,
+    certainty: Certainty,
+    verdict: Verdict = Verdict.FAILURE,
+) -> None:
+    first, code = clues[0], warning.code
+    headline = warning.meaning.format_map(defaultdict(lambda: "?", first.fields))
+    facts = [quote(clues), warning.caveat, _protocols(first)]
+    if peer := first.fields.get("peer"):
+        headline += f" (the peer is {peer})"
+        if warning.name == "unreachable" and is_loopback(peer):
+            code = "wrong-interface"
+            facts.append("that is a loopback address, which cannot reach another host")
+    culprits = ranks_of(clues) if warning.is_local else set()
+    pair = {number(first, "one"), number(first, "other")}
+    if None not in pair:
+        facts.append("those ranks are numbered within the communicator")
+        culprits = ranks_of(clues) if ranks_of(clues) == pair else set()
+    if first.rank is None and (device := first.fields.get("device")):
+        facts.append(f"the `[{device}]` in NCCL's lines is a CUDA device, not a rank")
+    log.find(
+        verdict,
+        standing,
+        code,
+        headline,
+        certainty=certainty,
+        evidence=facts,
+        help=warning.help,
+        culprits=culprits,
+    )
+
+
+def _protocols(clue: Clue) -> str:
+    sent, expected = (SLICE_SIZES.get(number(clue, name) or 0) for name in ("sent", "expected"))
+    if not (sent and expected):
+        return ""
+    return (
+        f"in NCCL 2.4 those are the slice sizes of the {sent} and {expected} protocols, so the two "
+        "ranks probably chose different protocols: their settings, versions or sizes differ"
+    )
+
+
+def unlisted_errors(log: Log) -> None:
+    """A warning that Rankle does not know counts as an error if NCCL then unwound its stack."""
+    if not (clues := log["nccl.other"]) or log.is_explained:
+        return
+    unwound = {clue.writer for clue in log["nccl.unwound"]}
+    fatal = [clue for clue in clues if clue.writer in unwound]
+    if not fatal or warnings(log, Weight.CONSEQUENCE):
+        for clue in list({clue.fields.get("gist"): clue for clue in clues}.values())[:3]:
+            log.note(f"a warning that Rankle cannot judge: {quote([clue])}")
+        return
+    log.find(
+        Verdict.FAILURE,
+        log.standing(fatal),
+        "nccl-error",
+        f"a call into NCCL failed with `{fatal[0].text[:120]}`",
+        certainty=Certainty.POSSIBLE,
+        evidence=[quote(fatal[:1]), "the `file:line -> code` lines after it are the same error"],
+        help="start from this warning; NCCL_DEBUG=INFO on every rank shows what led up to it",
+    )

@@ -1,0 +1,112 @@
+"""Horovod's errors, its stall inspector's reports, and its trace."""
+
+import re
+from collections import defaultdict
+
+from rankle.readers.evidence import Evidence, Origin
+from rankle.readers.library_logs.messages import RANK, MessageReader, message, pattern
+from rankle.readers.reader import Line, TextReader
+
+
+class HorovodReader(MessageReader):
+    messages = (
+        message(
+            "horovod.version",
+            "horovod version",
+            r"Horovod version: v?(?P<version>\d{1,3}\.\d{1,3}\.\d{1,3})",
+        ),
+        message("horovod.mismatch", ": one rank ", r"Mismatched (?P<what>[^:]{1,60}): One rank"),
+        message("horovod.shutdown", "horovod has been shut down"),
+    )
+
+    def found(self, kind: str, match: re.Match[str], line: Line) -> None:
+        if kind == "horovod.version":
+            self.evidence.speaker(line.origin).versions["horovod"] = match["version"]
+        else:
+            super().found(kind, match, line)
+
+
+_WARNING = pattern(r"waiting for remainder of ranks(?: for more than (\d{1,9}) seconds)?")
+_HEADER = pattern(r"(?<!\[)(?:Stalled ops|Stalled ranks|Missing ranks):")
+_BY_TENSOR = pattern(r"\[missing ranks: ([\d,\s]{1,8000})")
+_BY_RANK = pattern(rf"(?<![\w.])({RANK})!?: \[([\w/.:,;\s-]{{1,4000}})(?:\]|$)(?!\S| \S)")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d")
+_LINES_BETWEEN_ROWS = 4
+_MOST_TENSORS = 6
+
+
+class StallReader(TextReader):
+    """Keeps the last report alone: an earlier stall may have ended."""
+
+    triggers = ("remainder of ranks", "stalled ops:", "stalled ranks:", "missing ranks:")
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        self._start: Line | None = None
+        self._seconds: str | None = None
+        self._missing: dict[int, list[str]] = defaultdict(list)
+
+    def read(self, line: Line) -> int:
+        raw = line.raw
+        if warning := _WARNING.search(raw):
+            self._start, self._seconds = line, warning[1]
+            self._missing.clear()
+        if header := _HEADER.search(raw):
+            if self._missing or not self._start:
+                self._start = line
+            self._missing.clear()
+            raw = raw[header.end() :]
+        is_row = self._read_row(raw)
+        if is_row:
+            self._start = self._start or line
+        return _LINES_BETWEEN_ROWS if warning or header or is_row else 0
+
+    def _read_row(self, raw: str) -> bool:
+        rows, start = 0, 0
+        for row in _BY_TENSOR.finditer(raw):
+            words = raw[start : row.start()].split()
+            tensor = re.sub(r"^.*<std(?:out|err)>:", "", words[-1][-200:]) if words else "?"
+            for rank in re.findall(rf"(?<!\d){RANK}", row[1]):
+                if len(self._missing[int(rank)]) <= _MOST_TENSORS:
+                    self._missing[int(rank)].append(tensor)
+            rows, start = rows + 1, row.end()
+        if not rows and (found := _BY_RANK.search(raw)) and not _TIMESTAMP.match(found[2]):
+            self._missing[int(found[1])] = found[2].replace(",", " ").split()
+            return True
+        return bool(rows)
+
+    def finish(self) -> None:
+        if not (line := self._start) or not (self._missing or _WARNING.search(line.raw)):
+            return
+        add = self.evidence.add_clue
+        add("horovod.stall", line.origin, line.number, line.text, seconds=self._seconds)
+        for rank, names in self._missing.items():
+            shown = [name[-45:] for name in names[:_MOST_TENSORS] if name != "..."]
+            more = "yes" if len(shown) < len(names) else None
+            fields = {"member": rank, "tensors": " ".join(shown), "more": more}
+            add("horovod.missing", line.origin, line.number, "", **fields)
+
+
+_STEP = pattern(r"\]: (Enqueued|Finished performing) ([^\s,;]{1,100})")
+
+
+class TraceReader(TextReader):
+    """HOROVOD_LOG_LEVEL=trace. The rank inside the line may be a process set's, and is not used."""
+
+    triggers = ("]: enqueued ", "]: finished performing ")
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        self._steps: dict[Origin, dict[str, str]] = defaultdict(dict)
+        self._last_line = 0
+
+    def read(self, line: Line) -> int:
+        if "operations.cc" in line.raw and (step := _STEP.search(line.raw)):
+            name = "enqueued" if step[1].lower() == "enqueued" else "finished"
+            self._steps[line.origin][name] = step[2]
+            self._last_line = line.number
+        return 0
+
+    def finish(self) -> None:
+        for origin, steps in self._steps.items():
+            self.evidence.add_clue("horovod.trace", origin, self._last_line, "", **steps)
