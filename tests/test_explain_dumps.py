@@ -140,13 +140,19 @@ def test_a_missing_dump_is_no_suspect_beside_a_rank_that_is_behind(tmp_path):
 def test_an_older_dump_is_not_blamed(tmp_path):
     report = nccl(tmp_path, WAITING, DONE[:1], WAITING)
     assert report.verdict == "inconclusive"
-    assert "rank 1 seems older" in report.notes[0]
+    assert any("rank 1 seems older" in note for note in report.notes)
 
 
 def test_a_call_that_ended_on_all_ranks_but_one_may_have_timed_out(tmp_path):
     report = nccl(tmp_path, DONE, DONE[:1], DONE)
     assert gist(report) == ("stall", "call-never-issued", (1,))
     assert report.findings[0].certainty == "possible"
+
+
+def test_a_call_that_nccl_gave_up_on_is_unfinished(tmp_path):
+    gave_up = [*DONE, pending("all_reduce", 3, retired=True)]
+    report = nccl(tmp_path, gave_up, DONE, gave_up)
+    assert (report.findings[0].certainty, gist(report)[2]) == ("likely", (1,))
 
 
 def test_wrapped_rings_are_lined_up_by_sequence_number(tmp_path):

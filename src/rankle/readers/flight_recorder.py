@@ -104,7 +104,7 @@ def _read(value: object, origin: Origin, evidence: Evidence, *, is_cut: bool) ->
     # Gloo files the ranks of its latest group under "", whichever group that is.
     known = (*members_of(DEFAULT_GROUP), *members_of(""), min(origin.rank or 0, _LARGEST_WORLD))
     evidence.world_size = max(evidence.world_size or 0, max(known) + 1)
-    entries = [entry for item in items if (entry := recorded.read_entry(item, origin.rank))]
+    entries = recorded.read_entries(items, origin.rank)
     version = text_of(document.get("comm_lib_version") or document.get("nccl_version"))
     if version and (library := next((e.backend for e in entries if e.backend != "gloo"), None)):
         speaker.versions[library] = version

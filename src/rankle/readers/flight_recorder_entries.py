@@ -76,18 +76,25 @@ def _split_name(name: str) -> tuple[str, str]:
     return backend, "barrier" if operation == "all_reduce_barrier" else operation
 
 
-def read_entry(fields: object, rank: int | None) -> Entry | None:
+def read_entries(items: Sequence[object], rank: int | None) -> list[Entry]:
+    """Leaves out what is no entry."""
+    entries = [entry for item in items if (entry := _entry(item, rank))]
+    # NCCL may retire a call that it has given up on. Gloo's state never leaves "scheduled".
+    with_states = {e.backend for e in entries if e.fields.get("state") == "completed"}
+    for entry in entries:
+        if entry.backend in with_states:
+            entry.finished = entry.fields.get("state") == "completed"
+    return entries
+
+
+def _entry(fields: object, rank: int | None) -> Entry | None:
     if not isinstance(fields, dict):
         return None
     backend, operation = _split_name(text_of(fields.get("profiling_name")))
     sequence = count_of(fields.get("collective_seq_id", fields.get("seq_id")))
     if not operation or sequence is None:
         return None
-    # Gloo's state never leaves "scheduled". NCCL may retire a call that it has given up on.
-    if backend == "gloo" or "state" not in fields:
-        finished = fields.get("retired") is True or fields.get("state") == "completed"
-    else:
-        finished = fields["state"] == "completed"
+    finished = fields.get("retired") is True
     exchanges = count_of(fields.get("p2p_seq_id")) or 0
     is_exchange = fields.get("is_p2p") is True or operation.startswith(("send", "recv"))
     group = _group(fields, rank)

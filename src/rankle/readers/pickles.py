@@ -60,7 +60,7 @@ def load_plain(data: bytes) -> object:
     level = _load(
         pickle.MARK * _DEEPEST_CUT + operations + pickle.LIST * _DEEPEST_CUT + pickle.STOP
     )
-    levels = []
+    levels: list[list[object]] = []
     while isinstance(level, list) and level and len(levels) < _DEEPEST_CUT:
         levels.append(level)
         level = level[-1]
@@ -69,7 +69,8 @@ def load_plain(data: bytes) -> object:
 
 def _load(operations: bytes) -> object:
     try:
-        return _Unpickler(io.BytesIO(operations)).load()
+        # Without a buffer to look ahead in, it would call `read` for every operation.
+        return _Unpickler(io.BufferedReader(io.BytesIO(operations))).load()
     except (pickle.UnpicklingError, ValueError, TypeError, LookupError, AttributeError, EOFError):
         raise BadInput("is a damaged pickle") from None
 
