@@ -1,8 +1,161 @@
 """Findings for the data races that ThreadSanitizer reported."""
 
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from rankle.analysis import phrases
 from rankle.analysis.job import Job
-from rankle.analysis.reading import Reading
+from rankle.analysis.reading import Judged, Reading
+from rankle.knowledge import sanitizers
+from rankle.model.clues import Clue
+from rankle.model.report import Certainty, Finding, Place, Verdict
+from rankle.model.threads import Frame
+from rankle.model.wording import name_ranks
+
+_MOST_FINDINGS = 20
+_GRAVITY = ("use-after-free", "destroyed-in-use", "data-race", "lock-order-inversion")
+_LIFETIME_ADVICE = (
+    "stop and join the threads that use it before it is destroyed, or let them share its ownership"
+)
+
+
+@dataclass(frozen=True)
+class _Access:
+    action: str
+    thread: str
+    innermost: str
+    frame: Frame | None
+    """The first outside the runtime."""
+
+    @property
+    def who(self) -> str:
+        named = self.frame and self.frame.function != "??"
+        return f"`{self.frame.function}`" if self.frame and named else "another thread"
+
+    @property
+    def writes(self) -> bool:
+        return "write" in self.action
+
+    @property
+    def destroys(self) -> str | None:
+        caller = self.frame.function if self.frame else ""
+        return sanitizers.destroyed_by(self.innermost, caller) if self.writes else None
+
+    @property
+    def use(self) -> str:
+        return sanitizers.use_by(self.innermost) or ("writing" if self.writes else "reading")
 
 
 def read_races(job: Job) -> Reading:
-    return Reading()
+    alike: dict[Hashable, list[Clue]] = defaultdict(list)
+    clues = [clue for clue in job.snapshot.clues if clue.kind == "tsan.report"]
+    told_in_full = {_problem(clue) for clue in clues if "first_action" in clue.fields}
+    reading = Reading()
+    for clue in clues:
+        # Whichever access comes second is reported first, so their order tells nothing.
+        spots = frozenset(access.frame or access.innermost for access in _accesses(clue))
+        if spots or _problem(clue) not in told_in_full:
+            alike[_problem(clue), spots].append(clue)
+    findings = [_finding(each) for each in alike.values() if _problem(each[0]) != "thread leak"]
+    if len(findings) < len(alike):
+        reading.notes.append("ThreadSanitizer saw a thread that was never joined, which is no race")
+    findings.sort(key=lambda finding: (*_GRAVITY, finding.code).index(finding.code))
+    reading.judged = [Judged(Verdict.FAILURE, finding) for finding in findings[:_MOST_FINDINGS]]
+    if more := len(findings[_MOST_FINDINGS:]):
+        reading.notes.append(f"ThreadSanitizer reported {more} more distinct problems")
+    return reading
+
+
+def _problem(clue: Clue) -> str:
+    return clue.fields.get("problem", "")
+
+
+def _accesses(clue: Clue) -> list[_Access]:
+    found = []
+    for side in ("first", "second"):
+        action, thread, innermost, function, file, line = (
+            clue.fields.get(f"{side}_{name}", "")
+            for name in ("action", "thread", "innermost", "function", "file", "line")
+        )
+        number = int(line[:9]) if line.isdecimal() else None
+        frame = Frame(function, file or None, number) if function else None
+        if action or innermost:
+            found.append(_Access(action, thread, innermost, frame))
+    return found
+
+
+def _finding(clues: Sequence[Clue]) -> Finding:
+    clue = clues[0]
+    accesses = sorted(_accesses(clue), key=lambda each: (not each.destroys, not each.writes))
+    code, headline, advice = _describe(_problem(clue), accesses)
+    ranks = tuple(sorted({each.rank for each in clues if each.rank is not None}))
+    facts = [_fact(access) for access in accesses if access.action]
+    if location := clue.fields.get("location"):
+        facts.append(f"the location is {location}")
+    count = sum(each.count for each in clues)
+    facts.append(
+        f"ThreadSanitizer reported this `{_problem(clue)}` "
+        + ("once" if count == 1 else f"{count} times")
+        + (f", on {name_ranks(ranks)}" if ranks else "")
+    )
+    is_potential = code == "lock-order-inversion"
+    if is_potential:
+        facts.append("both orders were seen; the report does not show that this run deadlocked")
+    frames = dict.fromkeys(access.frame for access in accesses if access.frame)
+    return Finding(
+        code=code,
+        headline=headline,
+        certainty=Certainty.LIKELY if is_potential else Certainty.PROVEN,
+        culprit_ranks=ranks,
+        waiting_ranks=(),
+        places=tuple(
+            Place(min(ranks, default=None), frame.file, frame.line, frame.function, ranks=ranks)
+            for frame in frames
+        ),
+        evidence=tuple(facts),
+        help=advice,
+    )
+
+
+def _fact(access: _Access) -> str:
+    action = "takes its second mutex" if access.action == "acquired" else f"{access.action}s"
+    thread = "the main thread" if access.thread == "main thread" else access.thread
+    fact = f"{thread} {action.replace('atomic ', 'atomically ')}"
+    if not access.innermost:
+        return f"{fact}; the report has no stack for that"
+    if not access.frame or access.frame.function != access.innermost:
+        fact += f" in `{access.innermost}`"
+    return fact + (f", at {phrases.position(access.frame)}" if access.frame else "")
+
+
+def _describe(problem: str, accesses: Sequence[_Access]) -> tuple[str, str, str]:
+    """The code, the headline and the advice."""
+    inside = next((f" in {each.who}" for each in accesses if each.frame), "")
+    one, other = (*accesses, None, None)[:2]
+    if problem.startswith("lock-order-inversion"):
+        headline = f"mutexes are taken in opposite orders{inside}"
+        if one and other and one.frame and other.frame and one.who != other.who:
+            headline += f" and in {other.who}"
+        advice = "take these mutexes in one order everywhere, or together with `std::scoped_lock`"
+        return "lock-order-inversion", f"{headline}, which can deadlock", advice
+    if problem.startswith("heap-use-after-free"):
+        headline = f"memory is used after it was freed{inside}"
+        if one and other and other.frame:
+            headline = f"{other.who} uses memory that {one.who} has freed"
+        return "use-after-free", headline, _LIFETIME_ADVICE
+    if not problem.startswith("data race"):
+        headline = f"ThreadSanitizer reports `{problem}`{inside}"
+        return "sanitizer-report", headline, "read the whole report, from the place shown here"
+    advice = "guard both accesses with one mutex, or make the variable atomic"
+    if not (one and other):
+        return "data-race", f"two threads race{inside}", advice
+    who = one.who.replace("another thread", "one thread")
+    if (what := one.destroys) and not other.destroys:
+        verb = {"memory": "frees", "a file descriptor": "closes"}.get(what, "destroys")
+        headline = f"{who} {verb} {what} that another thread is {other.use}"
+        headline += f" in {other.who}" if other.frame else ""
+        return "destroyed-in-use", headline, _LIFETIME_ADVICE
+    there = f" in {other.who}" if other.frame else ""
+    headline = f"{who} writes memory that another thread is {other.use}{there}, with no ordering"
+    return "data-race", headline, advice
