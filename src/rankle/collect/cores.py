@@ -1,9 +1,163 @@
 """Core files."""
 
+import contextlib
+import signal
+
+from msgspec.structs import replace
+
+from rankle.collect import recorder, registers
+from rankle.collect.binaries import AddressSpace
+from rankle.collect.claims import claim_from_environment, read_claim
+from rankle.collect.cores_file import MALFORMED, CoreFile, CoreThread
+from rankle.collect.cpython.interpreter import (
+    GIL_SIZE,
+    ThreadState,
+    UnknownLayout,
+    find_interpreter,
+)
+from rankle.collect.crashes import with_native_stack
+from rankle.collect.machine import MACHINE
+from rankle.collect.memory import Memory, Unreadable
+from rankle.collect.target import Target
+from rankle.collect.torch_state import TorchState
+from rankle.collect.unwind import unwind
+from rankle.knowledge import catalog, glibc, secrets
+from rankle.model.endings import Crash, Ending
 from rankle.model.errors import RankleError
-from rankle.model.snapshot import Process
+from rankle.model.snapshot import History, Process, Role, State
+from rankle.model.threads import Gil, Thread
+
+# SIGQUIT leaves a core too, but it is how a person asks for one of a process that hangs.
+_FATAL = (*glibc.FATAL_SIGNALS, signal.SIGSYS, signal.SIGXCPU, signal.SIGXFSZ)
+_SENT_BY_KERNEL = 0x80
+_FIRST_ARGUMENT = {"x86_64": 5, "aarch64": 0}[MACHINE.name]
+_DAMAGE = (Unreadable, *MALFORMED)
+
+
+class _CoreTarget(Target):
+    """Answers as a live process does, and never looks at /proc."""
+
+    def __init__(self, core: CoreFile) -> None:
+        self._core = core
+        self.pid = core.pid
+        self.memory = Memory(core.fetch)
+        self.space = AddressSpace(
+            sorted(core.mappings(), key=lambda mapping: mapping.start),
+            lambda mapping: [mapping.path] if core.has_library(mapping.path) else [],
+        )
+        self.interpreter, self.unknown_python = None, None
+        try:
+            self.interpreter = find_interpreter(self.space, self.memory)
+        except UnknownLayout as error:
+            self.unknown_python = str(error)
+        except Unreadable:
+            pass
+
+    def environment(self) -> dict[str, str]:
+        module = self.modules.get("os")
+        if module and module.attribute("environ", "_data").entries():
+            return super().environment()
+        return self._core.initial_environment()
 
 
 def read_core(path: str) -> Process:
     """Raises `RankleError`, with words that can follow the file's name."""
-    raise RankleError("is a core file")
+    try:
+        with open(path, "rb") as file:
+            return _describe(CoreFile(file))
+    except OSError as error:
+        raise RankleError(f"cannot be read: {error.strerror}") from None
+    except _DAMAGE:
+        raise RankleError("is a core file that is damaged") from None
+
+
+def _describe(core: CoreFile) -> Process:
+    target = _CoreTarget(core)
+    states = {target.inner_tid(state): state for state in reversed(target.python_threads())}
+    # A core that gdb took from outside a container has the host's thread ids. On x86-64 the
+    # thread pointer, which is among the registers, is the pthread_t.
+    by_pointer = {state.ident: state for state in states.values() if state.ident}
+    paired = [
+        (each, states.get(each.tid) or by_pointer.get(_thread_pointer(each)))
+        for each in core.threads
+    ]
+    torch_state = TorchState(target)
+    threads = [_thread(target, torch_state, *pair) for pair in paired]
+    crash = _crash(core, target, threads[0])
+    threads.sort(key=lambda thread: thread.tid != core.pid)
+    role = Role.CHILD if catalog.is_worker(threads[0].python) else Role.RANK
+    if catalog.is_launcher(core.command.split()):
+        role = Role.LAUNCHER
+    claim = claim_from_environment(target.environment())
+    with contextlib.suppress(*_DAMAGE):
+        claim = read_claim(target)
+    rank = claim.told[1] if claim.joined is None and claim.told else claim.joined
+    tids = {state.ident: each.tid for each, state in paired if state}
+    return Process(
+        pid=core.pid or threads[0].tid,
+        role=role,
+        rank=None if role is Role.LAUNCHER else rank,
+        local_rank=claim.index,
+        command=secrets.mask_command(core.command.split()),
+        state=State.EXITED if crash else State.ALIVE,
+        exit_status=-crash.signal if crash else None,
+        ending=Ending(crash=crash) if crash else None,
+        threads=tuple(threads),
+        history=_history(target, tids) if role is Role.RANK and torch_state.groups else None,
+        groups=torch_state.groups,
+        groups_created=torch_state.groups_created,
+        versions=target.versions(),
+        settings=target.settings(),
+    )
+
+
+def _thread_pointer(thread: CoreThread) -> int:
+    return thread.registers[21] if MACHINE.name == "x86_64" and len(thread.registers) > 21 else 0
+
+
+def _thread(
+    target: Target, torch_state: TorchState, saved: CoreThread, state: ThreadState | None
+) -> Thread:
+    context = registers.decode(saved.registers, target.memory)
+    frames = state.frames if state else []
+    thread = Thread(
+        tid=saved.tid,
+        name=secrets.mask(target.thread_name(state)),
+        python=tuple(frame.described for frame in frames),
+        native=unwind(context, target.space, target.memory).frames,
+        gil=_gil(target, state, context.registers[_FIRST_ARGUMENT]),
+    )
+    call = catalog.call_of(thread)
+    return replace(thread, call=call and torch_state.detail(call, frames))
+
+
+def _gil(target: Target, state: ThreadState | None, futex: int) -> Gil:
+    if not target.interpreter or not (state or target.modules):
+        return Gil.UNKNOWN
+    if state and state.address == target.interpreter.gil().holder:
+        return Gil.HOLDS
+    return Gil.WAITS if 0 <= futex - target.interpreter.gil_address < GIL_SIZE else Gil.NEITHER
+
+
+def _crash(core: CoreFile, target: Target, thread: Thread) -> Crash | None:
+    saved, info = core.threads[0], core.signal_info
+    if saved.signal not in _FATAL:
+        return None
+    crash = Crash(saved.signal, thread.tid, thread.name, python=thread.python)
+    if info and info.number == saved.signal:
+        if 0 < info.code != _SENT_BY_KERNEL:
+            crash = replace(crash, address=info.value)
+        elif info.code <= 0 and (sender := info.value & 0xFFFFFFFF) not in (0, core.pid):
+            crash = replace(crash, sender=sender)
+    context = registers.decode(saved.registers, target.memory)
+    unwound = unwind(context, target.space, target.memory)
+    return with_native_stack(crash, target.memory, context, unwound)
+
+
+def _history(target: Target, tids: dict[int, int]) -> History | None:
+    with contextlib.suppress(recorder.UnknownRecorder, *_DAMAGE):
+        if target.recorders:
+            history = recorder.read_history(target.memory, target.recorders, tids)
+            # A core does not say when it was taken.
+            return history and replace(history, quiet_for=None)
+    return None

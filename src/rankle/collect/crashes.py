@@ -1,4 +1,4 @@
-"""What a process that is being held on a fatal signal can tell."""
+"""What a process that a fatal signal has struck can tell."""
 
 import re
 import signal
@@ -43,16 +43,20 @@ def read_crash(pid: int, inner_tid: int, crash: Crash, program_counter: int) -> 
             frames = tuple(frame.described for frame in state.frames)
             name = target.thread_name(state)
             crash = replace(crash, python=with_source(pid, frames), thread_name=name)
-    context, unwound = unwind_blocked(target, tid)
-    # Handlers that ran first, such as faulthandler, lie between ours and the fault.
+    return with_native_stack(crash, target.memory, *unwind_blocked(target, tid))
+
+
+def with_native_stack(crash: Crash, memory: Memory, context: Context, unwound: Unwound) -> Crash:
+    """Adds what the stack of the thread that the signal struck can tell."""
+    # Handlers that ran first, such as faulthandler, lie between the top of the stack and the fault.
     depth, frame_address = unwound.interruptions[-1] if unwound.interruptions else (0, 0)
     crash = replace(
         crash, native=unwound.frames[depth:], thread_name=secrets.mask(crash.thread_name)
     )
     if crash.address is None and crash.signal in (signal.SIGSEGV, signal.SIGBUS):
-        crash = replace(crash, address=_fault_address(target.memory, frame_address))
+        crash = replace(crash, address=_fault_address(memory, frame_address))
     if any_named(crash.native[:16], glibc.TERMINATES):
-        kind, message = _thrown(target, context, unwound)
+        kind, message = _thrown(memory, context, unwound)
         crash = replace(crash, exception_type=kind, message=secrets.mask(message))
     return crash
 
@@ -76,9 +80,8 @@ def _fault_address(memory: Memory, signal_frame: int) -> int | None:
         return None
 
 
-def _thrown(target: Target, context: Context, unwound: Unwound) -> tuple[str, str]:
+def _thrown(memory: Memory, context: Context, unwound: Unwound) -> tuple[str, str]:
     """The runtime's frames, which are still on the stack, point at the exception's header."""
-    memory = target.memory
     stack = registers.context_at(0, unwound.interrupted or context.registers, memory)
     words = struct.unpack_from(f"<{min(len(stack.stack), 16384) // 8}Q", stack.stack)
     for word in dict.fromkeys([*stack.registers.values(), *words]):
