@@ -175,3 +175,29 @@ def test_standard_input_and_a_saved_snapshot(tmp_path):
     assert json.loads(first.stdout)["findings"][0]["culprit_ranks"] == [3]
     assert run_rankle("explain", saved, "--json", "-").stdout == first.stdout
     assert b"plantedsecret" not in gzip.decompress(saved.read_bytes())
+
+
+def test_interrupt_inside_a_finalizer_shows_where_it_was_stuck(tmp_path):
+    lines = [
+        "^CException ignored in: <function Handle.__del__ at 0x7f00>",
+        "Traceback (most recent call last):",
+        '  File "/job/pool.py", line 30, in __del__',
+        "    with self.lock:",
+    ]
+    report = explain(tmp_path, "\n".join([*lines, "KeyboardInterrupt: "]))
+    assert (report.findings[0].code, report.findings[0].certainty) == ("self-deadlock", "possible")
+    with pytest.raises(rankle.RankleError):
+        explain(tmp_path, "\n".join([*lines, "TypeError: harmless"]))
+
+
+def test_abort_through_take_gil_at_exit_is_no_deadlock(tmp_path):
+    stack = paste("throw_gdb").replace("__cxa_throw", "PyThread_exit_thread")
+    stack = stack.replace("std::__throw_length_error(char const*)", "take_gil")
+    report = explain(tmp_path, "terminate called without an active exception\n" + stack)
+    assert [finding.code for finding in report.findings] == ["abort-at-exit"]
+
+
+def test_deep_gdb_stack_is_read_whole(tmp_path):
+    frames = [f"#{n:<2} 0x00007f00000000{n:02} in f{n} () from /lib/libx.so" for n in range(25)]
+    [stack] = explain(tmp_path, "\n".join(frames)).stacks
+    assert [frame.function for frame in stack.native] == [f"f{n}" for n in range(25)]

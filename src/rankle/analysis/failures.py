@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from rankle.analysis import phrases
 from rankle.analysis.job import Job
 from rankle.knowledge import catalog, cpython, glibc
-from rankle.knowledge.framework import Symptom
+from rankle.knowledge.framework import Symptom, any_named
 from rankle.model.endings import Crash, Ending
 from rankle.model.report import Certainty, Finding, Place
 from rankle.model.snapshot import Process, Role, State
@@ -151,7 +151,7 @@ def _finding(job: Job, origins: Sequence[Process], victims: Sequence[Process]) -
     elif raised := ending.raised:
         code, phrase = "uncaught-exception", f"has raised {phrases.exception(raised)}"
         advice = "fix what raised this exception; the other ranks' errors follow from it"
-        facts = [_stack("Python stack", raised.frames)] if raised.frames else []
+        facts = [_stack("Python stack", raised.frames)] if len(raised.frames) > 1 else []
         frames = [catalog.own_frame(raised.frames)]
     else:
         code, phrase, advice, facts = _silent_end(first)
@@ -211,6 +211,10 @@ def _crash(crash: Crash) -> tuple[str, str, str, list[str]]:
         facts.append(_stack("native stack", glibc.above_runtime(native[start:]) or native))
     if crash.python:
         facts.append(_stack("Python stack", crash.python))
+    if any_named(crash.native, cpython.ENDS_THREAD):
+        phrase = "has aborted at exit: a native thread asked for the GIL after Python had shut down"
+        advice = "stop and join that thread before exit; call `destroy_process_group()` at the end"
+        return "abort-at-exit", phrase, advice, [*facts, "`take_gil` here is no deadlock"]
     if crash.exception_type:
         thrown = (
             f"{crash.exception_type}: {crash.message}" if crash.message else crash.exception_type

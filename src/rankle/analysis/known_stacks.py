@@ -76,7 +76,7 @@ def _finalizer(cause: Cause, actor: Actor) -> Explanation | None:
         return None
     above, below = frames[: depth + 1], frames[depth + 1 :]
     same_code = {frame.file for frame in above} & {frame.file for frame in below[:3]}
-    if not same_code or actor.wait_kind not in (None, WaitKind.LOCK):
+    if (below and not same_code) or actor.wait_kind not in (None, WaitKind.LOCK):
         return None
     return Explanation(
         "self-deadlock",
@@ -85,7 +85,7 @@ def _finalizer(cause: Cause, actor: Actor) -> Explanation | None:
         "the code which it interrupted holds",
         "have the finalizer queue its work without taking a lock, and do that work elsewhere",
         cause.ranks,
-        [f"the finalizer interrupted {phrases.position(below[0])}"],
+        [f"the finalizer interrupted {phrases.position(frame)}" for frame in below[:1]],
         at_most=Certainty.LIKELY if actor.wait_kind else Certainty.POSSIBLE,
     )
 
@@ -94,19 +94,18 @@ def _forked_child(cause: Cause, actor: Actor) -> Explanation | None:
     """A dump of a child that has one thread and waits for a lock: nobody is there to release it."""
     thread = actor.thread
     forked = actor.process.forked or any_named(thread.native, cpython.FORK_FUNCTIONS)
-    blocked = actor.wait_kind in (WaitKind.LOCK, WaitKind.MUTEX) or (
-        actor.wait_kind is WaitKind.NATIVE and any_named(thread.native, glibc.OPENMP)
-    )
-    if (
-        not (forked and blocked and len(actor.process.threads) == 1)
-        or thread.motion is not Motion.UNKNOWN
-    ):
+    alone = len(actor.process.threads) == 1 and thread.motion is Motion.UNKNOWN
+    on_lock = forked and actor.wait_kind in (WaitKind.LOCK, WaitKind.MUTEX)
+    # A thread that waits for its OpenMP team, in a process that has no team, was forked.
+    on_team = actor.wait_kind is WaitKind.NATIVE and any_named(thread.native[:8], glibc.OPENMP)
+    if not (alone and (on_lock or (on_team and (forked or thread.tid > 0)))):
         return None
     return Explanation(
         "fork-inherited-lock",
         Verdict.DEADLOCK,
-        f"{phrases.name(actor)} was forked, and waits for a lock or a thread that it does not have",
+        f"{phrases.name(actor)} waits for a lock or a thread pool that a `fork` has left behind",
         FORK_ADVICE,
         cause.ranks,
-        at_most=Certainty.LIKELY,
+        ["the dump shows no other thread that could end the wait"],
+        at_most=Certainty.LIKELY if forked else Certainty.POSSIBLE,
     )

@@ -18,11 +18,12 @@ _WELL_KNOWN = {
     *("torch", "torchvision", "numpy", "tqdm", "transformers", "accelerate", "datasets", "ray"),
     *("deepspeed", "lightning", "pytorch_lightning", "lightning_fabric", "horovod", "megatron"),
     *("vllm", "sglang", "wandb", "tensorboard", "mpi4py", "filelock", "_pytest", "pluggy", "grpc"),
-    "distributed_c10d.py",
+    *("tokenizers", "peft", "trl", "diffusers", "pandas", "PIL", "apex", "distributed_c10d.py"),
 }
 
 TAKES_GIL = re.compile(r"^(take_gil|PyEval_(AcquireThread|RestoreThread)|PyGILState_Ensure)")
 TAKES_LOCK = re.compile(r"^(PyThread_acquire_lock|acquire_timed|_?r?lock_\w*acquire|_PyMutex_Lock)")
+ENDS_THREAD = re.compile(r"^PyThread_exit_thread")
 FORK_FUNCTIONS = re.compile(r"^os_fork|_after_fork")
 
 PLUMBING = (

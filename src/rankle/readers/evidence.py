@@ -172,15 +172,19 @@ def _match_causes_to_ranks(speakers: list[Speaker]) -> None:
         }
         anonymous = [s for s in alike if _is_anonymous(s) and not _is_victim(s)]
         causes = [s for s in anonymous if _has_cause(s)]
-        kinds = {
-            bool(s.ending and s.ending.crash and s.ending.crash.exception_type) for s in causes
-        }
+        kinds = {_told_by(speaker) for speaker in causes}
         if len(named) > 1 or len(kinds) < len(causes) or not anonymous:
             continue
         owner = next(iter(named.values()), anonymous[0])
         for speaker in anonymous:
             speaker.rank, speaker.pid = owner.rank, owner.pid
             speaker.origin = owner.origin
+
+
+def _told_by(speaker: Speaker) -> tuple[bool, bool]:
+    """Which kind of message. One crash may leave one of each; two of a kind are two crashes."""
+    crash = speaker.ending.crash if speaker.ending else None
+    return bool(crash and crash.native), bool(crash and speaker.threads)
 
 
 def _is_anonymous(speaker: Speaker) -> bool:

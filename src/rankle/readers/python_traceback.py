@@ -107,6 +107,8 @@ class _Writer:
     parser: TracebackParser = dataclasses.field(default_factory=TracebackParser)
     starts: list[tuple[int, list[Origin]]] = dataclasses.field(default_factory=list)
     """For each chain, its first line and whose it is. Nobody's, if it ended nothing."""
+    in_finalizers: set[int] = dataclasses.field(default_factory=set)
+    """Python ignores these; but an interrupt there shows where the process was stuck."""
     last_line: int = 0
 
 
@@ -138,7 +140,10 @@ class TracebackReader(TextReader):
         above = [
             text for text in line.before(2000)[: line.number - writer.last_line - 1] if text.strip()
         ]
-        if _NOT_FATAL.search(line.raw.partition(HEADER)[0] + "".join(above[:1])):
+        introduction = line.raw.partition(HEADER)[0] + "".join(above[:1])
+        if "__del__" in introduction:
+            writer.in_finalizers.add(line.number)
+        elif _NOT_FATAL.search(introduction):
             return []
         if (origin.rank, origin.local_rank) != (None, None):
             return [origin]
@@ -156,7 +161,8 @@ class TracebackReader(TextReader):
             chains = list(zip(writer.starts, writer.parser.found, strict=False))
             # A process that wrote several lived through all but the last.
             for (number, owners), raised in reversed(chains):
-                for origin in owners:
+                ignored = number in writer.in_finalizers and raised.type != "KeyboardInterrupt"
+                for origin in () if ignored else owners:
                     self._deliver(origin, number, raised)
 
     def _deliver(self, origin: Origin, number: int, raised: Raised) -> None:

@@ -18,7 +18,7 @@ _THREAD = re.compile(
     r"\((?:Thread 0x\w+ \()?(?:LWP|process) (\d{1,9})\)?(?: \"([^\"]*)\")?"
 )
 _FRAME = re.compile(r"\s*#(\d{1,6})\s+(?:0x[0-9a-fA-F]+ in )?(\S.*)")
-_NOT_GDB = re.compile(r"\+0x[0-9a-f]+\)|from \S+\.py:\d|^\s*#\d+ (\d|\[|building)")
+_NOT_GDB = re.compile(r"\+0x[0-9a-f]+\)|from \S+\.py:\d|^\s*#\d+ (\d(?!x)|\[|building)")
 _LOOKS_LIKE_GDB = re.compile(r"0x[0-9a-fA-F]+ in | \(|\.\w{1,3}:\d+$")
 _LOCATION = re.compile(r" (?:at (\S+):(\d{1,9})|from (\S+))\s*$")
 _ARGUMENTS = re.compile(r" \((?:[\w#]+(?:@entry)?=|\.\.\.\)|\)\s*$)| \.\.\. ")
