@@ -205,6 +205,29 @@ CASES = {
         ],
         ("deadlock", "collective-mismatch", [6]),
     ),
+    "a copy of the default group, known by its id, and an echo without a prefix": (
+        [
+            *(timeout(n, "BROADCAST" if n == 1 else "ALLREDUCE", rank=n) for n in range(3)),
+            *(
+                status(n, 7, 6, sequence=7).replace("ID 0 PG GUID 0(default_pg)", "1")
+                for n in (0, 1)
+            ),
+            f"  what():  [PG 1 Rank 2] thread terminated with exception: {timeout(2)[42:]}",
+        ],
+        ("deadlock", "collective-mismatch", [1]),
+    ),
+    "a CUDA error that the watchdog reports is that rank's own": (
+        [
+            "[rank0]:terminate called after throwing an instance of 'c10::DistBackendError'",
+            "[rank0]:  what():  NCCL watchdog thread terminated: CUDA error: illegal memory access",
+            *(timeout(n, rank=n) for n in (1, 2)),
+        ],
+        ("failure", "uncaught-cpp-exception", [0]),
+    ),
+    "Horovod's oldest rows list who is ready": (
+        [f"{STALL} Stalled ops: a [ready ranks: 2, 0], b [ready ranks: 0, 2]"],
+        ("stall", "rank-behind", [1]),
+    ),
     "sends and receives differ by nature": (
         [timeout(0, "SEND"), timeout(1, "RECV")],
         ("failure", "timed-out", []),

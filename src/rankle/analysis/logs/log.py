@@ -18,6 +18,7 @@ _NUMBER = re.compile(r"-?[0-9]{1,20}")
 _LIBRARY_ERROR = re.compile(
     r"nccl|gloo|c10d|horovod|Dist\w{1,10}Error|Rendezvous|process group|monitoredBarrier", re.I
 )
+_OWN_FAULT = re.compile(r"CUDA error|HIP error|out of memory|ECC error", re.I)
 _TORN_DOWN = (None, 0, 1, -signal.SIGTERM, -signal.SIGINT, -signal.SIGABRT, 128 + signal.SIGABRT)
 
 
@@ -80,7 +81,8 @@ class Log:
 
     def standing(self, complainers: Iterable[Clue]) -> Standing:
         """Before the ranks' endings only if each of them is no more than this message's effect."""
-        clues = list(complainers)
+        # The watchdog also aborts the ranks that only hear of a time-out.
+        clues = [*complainers, *self["torch.timeout"], *self["torch.status"]]
         ranks = ranks_of(clues) | {number(clue, "member") for clue in clues if clue.rank is None}
         ended = [p for p in self.job.snapshot.processes if p.ending and p.role is not Role.LAUNCHER]
         is_all = not self.has_stacks and all(_follows(process, ranks) for process in ended)
@@ -126,8 +128,12 @@ def _follows(process: Process, complainers: set[int | None]) -> bool:
     words = f"{raised.type}: {raised.message}" if raised else ""
     if crash and crash.exception_type:
         words = f"{crash.exception_type}: {crash.message}"
+    complained = process.rank is None or None in complainers or process.rank in complainers
     if words:
-        return bool(catalog.symptom_in(words) or _LIBRARY_ERROR.search(words))
+        is_the_message = (
+            complained and _LIBRARY_ERROR.search(words) and not _OWN_FAULT.search(words)
+        )
+        return bool(catalog.symptom_in(words) or is_the_message)
     status = -crash.signal if crash else process.exit_status
     is_own_doing = status not in (None, 0, -signal.SIGTERM, -signal.SIGINT)
-    return status in _TORN_DOWN and (not is_own_doing or process.rank in {None, *complainers})
+    return status in _TORN_DOWN and (not is_own_doing or complained)

@@ -15,7 +15,7 @@ def monitored_barrier(log: Log) -> None:
     headline = ranks_do(absent, "has not reached `monitored_barrier` in time")
     log.find(
         Verdict.STALL,
-        log.standing(clues),
+        log.standing([*clues, *log["torch.barrier-reached"]]),
         "rank-behind",
         headline if is_world else f"{headline} (numbered within the group)",
         certainty=Certainty.LIKELY,

@@ -67,10 +67,10 @@ def connections(log: Log) -> None:
         log.standing(clues),
         "wrong-interface" if is_local else "peer-unreachable",
         what + (f" at {address}" if address else "") + (", a loopback address" * is_local),
-        certainty=Certainty.LIKELY if is_local else Certainty.POSSIBLE,
+        certainty=Certainty.LIKELY if is_local and is_gloo else Certainty.POSSIBLE,
         evidence=[
             quote(clues),
-            "no other host can be reached there; if the job has one host, the peer had exited"
+            "no other host can be reached there; if the job has one host, the peer was not running"
             if is_local
             else "a wrong address, a firewall and a peer that has exited all look like this",
             "Gloo could not resolve its host's name, and fell back to loopback"

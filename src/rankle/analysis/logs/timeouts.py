@@ -15,7 +15,7 @@ from rankle.model.wording import duration, name_ranks, ranks_do
 _SAME_SIZE = ("ALLREDUCE", "BROADCAST", "REDUCE", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")
 _NOT_IN_STEP = ("SEND", "RECV", "RECVANYSOURCE", "COALESCED")
 _PREPARATION = re.compile(r"\bmap\b|tokeniz|filter|download|generating|preprocess|shards", re.I)
-_ASSUMED = "`[Rank N]` counts within a process group, which is taken to be the default one"
+_ASSUMED = "`[Rank N]` counts within a process group, here taken to be one of all the ranks"
 _RECORD = (
     "run again with TORCH_FR_BUFFER_SIZE=2000 TORCH_NCCL_TRACE_BUFFER_SIZE=2000 "
     "TORCH_NCCL_DUMP_ON_TIMEOUT=1 and explain the dumps, or use `rankle attach` during the hang"
@@ -44,6 +44,9 @@ def watchdog(log: Log) -> None:
 
 def _who(lines: GroupLines) -> str:
     ranks = lines.ranks(lines.timeouts)
+    numbers = {each for clue in lines.timeouts if (each := number(clue, "member")) is not None}
+    if numbers and not ranks:
+        return f"{name_ranks(numbers)} of some process group"
     return name_ranks(ranks) if ranks else writers(lines.timeouts)
 
 
@@ -120,6 +123,8 @@ def _never_entered(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool
     if lines.is_world and len(found) <= 1 and (reports := log["torch.desync.absent"]):
         behind |= set(members(reports[0]))
         facts.append(f"PyTorch's desync report says `{reports[0].text[:160]}`")
+    if not behind:
+        return False
     # A rank that has timed out in another group is a waiter there.
     elsewhere = {rank for other in found for rank in other.ranks(other.timeouts)}
     entered -= behind
@@ -241,11 +246,11 @@ def _nobody_named(log: Log, found: list[GroupLines]) -> None:
         "timed-out",
         _timed_out(lines),
         certainty=Certainty.POSSIBLE,
-        evidence=[*facts, _ASSUMED * lines.is_assumed],
+        evidence=[*facts, _ASSUMED * (lines.is_assumed and lines.is_world)],
         help=advice,
         waiting=waiting,
     )
-    log.gap("what the other ranks were doing", "a time-out shows only who waited", _RECORD)
+    log.gap("what the other ranks were doing", "a time-out shows only who waited", "add their logs")
 
 
 def gloo(log: Log) -> None:

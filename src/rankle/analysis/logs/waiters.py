@@ -15,7 +15,7 @@ class GroupLines:
     name: str
     """`?` if the lines may be from several groups."""
     is_assumed: bool = False
-    """No line names a group, and nothing speaks against the default one."""
+    """Some of the lines name no group, and nothing speaks against this one."""
     timeouts: list[Clue] = field(default_factory=list)
     statuses: list[Clue] = field(default_factory=list)
 
@@ -25,11 +25,14 @@ class GroupLines:
 
     @property
     def is_world(self) -> bool:
-        return self.name == DEFAULT_GROUP
+        """It is the default group, or numbers its ranks in the same way, as a copy of it does."""
+        return self.name == DEFAULT_GROUP or (
+            self.is_one_group and all(map(_is_aligned, self.timeouts))
+        )
 
     def rank(self, clue: Clue) -> int | None:
         member = number(clue, "member")
-        return member if self.is_world and member is not None else clue.rank
+        return member if self.name == DEFAULT_GROUP and member is not None else clue.rank
 
     def ranks(self, clues: list[Clue]) -> set[int]:
         return {rank for clue in clues if (rank := self.rank(clue)) is not None}
@@ -43,7 +46,9 @@ def groups(log: Log) -> list[GroupLines]:
     for clue in statuses:
         if "group" in clue.fields and "sequence" in clue.fields:
             named[_speech(clue)].add(clue.fields["group"])
-    timeouts = log["torch.timeout"] or [clue for clue in statuses if "sequence" in clue.fields]
+    timeouts = _without_echoes(log["torch.timeout"]) or [
+        clue for clue in statuses if "sequence" in clue.fields
+    ]
 
     def group_of(clue: Clue) -> str | None:
         names = named.get(_speech(clue), set())
@@ -61,16 +66,33 @@ def groups(log: Log) -> list[GroupLines]:
         and all(clue.fields.get("group") in (None, DEFAULT_GROUP) for clue in statuses)
     )
     fallback = DEFAULT_GROUP if is_default else _UNTOLD
+    told = set(filter(None, map(group_of, timeouts)))
+    if len(told) == 1 and all(map(_is_aligned, timeouts)) and not is_default:
+        fallback = min(told)
     found: dict[str, GroupLines] = {}
     for clue in timeouts:
         name = group_of(clue) or fallback
         lines = found.setdefault(name, GroupLines(name))
         lines.timeouts.append(clue)
-        lines.is_assumed |= is_default and group_of(clue) is None
+        lines.is_assumed |= group_of(clue) is None
     for clue in statuses:
         if (name := clue.fields.get("group") or fallback) in found:
             found[name].statuses.append(clue)
     return list(found.values())
+
+
+def _is_aligned(clue: Clue) -> bool:
+    return clue.rank is not None and clue.rank == number(clue, "member")
+
+
+def _without_echoes(timeouts: list[Clue]) -> list[Clue]:
+    """`what():` repeats a time-out without the prefix that gives its rank."""
+
+    def call(clue: Clue) -> tuple[str | None, ...]:
+        return clue.source, *map(clue.fields.get, ("member", "sequence", "operation"))
+
+    ranked = {call(clue) for clue in timeouts if clue.rank is not None}
+    return [clue for clue in timeouts if clue.rank is not None or call(clue) not in ranked]
 
 
 def _speech(clue: Clue) -> tuple[str | None, ...]:

@@ -28,60 +28,86 @@ class HorovodReader(MessageReader):
 
 _WARNING = pattern(r"waiting for remainder of ranks(?: for more than (\d{1,9}) seconds)?")
 _HEADER = pattern(r"(?<!\[)(?:Stalled ops|Stalled ranks|Missing ranks):")
-_BY_TENSOR = pattern(r"\[missing ranks: ([\d,\s]{1,8000})")
+_BY_TENSOR = pattern(r"\[(missing|ready) ranks: ([\d,\s]{1,8000})\]")
 _BY_RANK = pattern(rf"(?<![\w.])({RANK})!?: \[([\w/.:,;\s-]{{1,4000}})(?:\]|$)(?!\S| \S)")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d")
 _LINES_BETWEEN_ROWS = 4
 _MOST_TENSORS = 6
+_MOST_READY_SETS = 64
+_LARGEST_OLD_JOB = 4096
 
 
 class StallReader(TextReader):
-    """Keeps the last report alone: an earlier stall may have ended."""
+    """Keeps the last report that has rows: an earlier stall may have ended."""
 
-    triggers = ("remainder of ranks", "stalled ops:", "stalled ranks:", "missing ranks:")
+    triggers = (
+        *("remainder of ranks", "stalled ops:", "stalled ranks:"),
+        *("missing ranks:", "[ready ranks:"),
+    )
 
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
         self._start: Line | None = None
         self._seconds: str | None = None
         self._missing: dict[int, list[str]] = defaultdict(list)
+        self._ready: dict[frozenset[int], str] = {}
+        self._is_new = False
 
     def read(self, line: Line) -> int:
         raw = line.raw
         if warning := _WARNING.search(raw):
-            self._start, self._seconds = line, warning[1]
-            self._missing.clear()
+            self._start, self._seconds, self._is_new = line, warning[1], True
         if header := _HEADER.search(raw):
-            if self._missing or not self._start:
-                self._start = line
-            self._missing.clear()
-            raw = raw[header.end() :]
-        is_row = self._read_row(raw)
+            self._is_new, raw = True, raw[header.end() :]
+        is_row = self._read_by_tensor(raw) or self._read_by_rank(raw)
         if is_row:
             self._start = self._start or line
         return _LINES_BETWEEN_ROWS if warning or header or is_row else 0
 
-    def _read_row(self, raw: str) -> bool:
-        rows, start = 0, 0
+    def _begin_row(self) -> None:
+        if self._is_new:
+            self._missing.clear()
+            self._ready.clear()
+            self._is_new = False
+
+    def _read_by_tensor(self, raw: str) -> bool:
+        start = 0
         for row in _BY_TENSOR.finditer(raw):
+            self._begin_row()
             words = raw[start : row.start()].split()
             tensor = re.sub(r"^.*<std(?:out|err)>:", "", words[-1][-200:]) if words else "?"
-            for rank in re.findall(rf"(?<!\d){RANK}", row[1]):
-                if len(self._missing[int(rank)]) <= _MOST_TENSORS:
-                    self._missing[int(rank)].append(tensor)
-            rows, start = rows + 1, row.end()
-        if not rows and (found := _BY_RANK.search(raw)) and not _TIMESTAMP.match(found[2]):
-            self._missing[int(found[1])] = found[2].replace(",", " ").split()
-            return True
-        return bool(rows)
+            ranks = frozenset(map(int, re.findall(rf"(?<!\d){RANK}", row[2], re.ASCII)))
+            if row[1].lower() == "missing":
+                self._add(tensor, ranks)
+            elif len(self._ready) < _MOST_READY_SETS:
+                self._ready.setdefault(ranks, tensor)
+            start = row.end()
+        return bool(start)
+
+    def _read_by_rank(self, raw: str) -> bool:
+        if not (row := _BY_RANK.search(raw)) or _TIMESTAMP.match(row[2]):
+            return False
+        self._begin_row()
+        self._missing[int(row[1])] = row[2].replace(",", " ").split()
+        return True
+
+    def _add(self, tensor: str, ranks: frozenset[int]) -> None:
+        for rank in ranks:
+            if len(self._missing[rank]) <= _MOST_TENSORS:
+                self._missing[rank].append(tensor)
 
     def finish(self) -> None:
-        if not (line := self._start) or not (self._missing or _WARNING.search(line.raw)):
+        if not (line := self._start):
             return
+        # The oldest releases list who is ready. Ranks above the highest of those stay unknown.
+        highest = max((rank for ranks in self._ready for rank in ranks), default=0)
+        for ranks, tensor in self._ready.items() if highest < _LARGEST_OLD_JOB else ():
+            self._add(tensor, frozenset(range(highest + 1)) - ranks)
         add = self.evidence.add_clue
         add("horovod.stall", line.origin, line.number, line.text, seconds=self._seconds)
         for rank, names in self._missing.items():
-            shown = [name[-45:] for name in names[:_MOST_TENSORS] if name != "..."]
+            whole = [name for name in names[:_MOST_TENSORS] if name != "..."]
+            shown = [name if len(name) < 48 else f"{name[:12]}...{name[-33:]}" for name in whole]
             more = "yes" if len(shown) < len(names) else None
             fields = {"member": rank, "tensors": " ".join(shown), "more": more}
             add("horovod.missing", line.origin, line.number, "", **fields)

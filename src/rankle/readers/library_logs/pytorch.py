@@ -23,6 +23,7 @@ class TorchReader(MessageReader):
             "failed to pass monitoredbarrier",
             r"Ranks? (?P<members>\d[\d,\s]{0,8000})failed to pass monitoredBarrier",
         ),
+        message("torch.barrier-reached", "successfully reached monitoredbarrier"),
         message(
             "torch.joined",
             "clients joined",

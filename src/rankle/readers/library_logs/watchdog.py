@@ -68,12 +68,15 @@ class WatchdogReader(MessageReader):
             head = line.raw[max(0, match.start() - _LOOK_BACK) : match.start()]
             headers = list(_WHO.finditer(head))
             own = head[headers[-2].end() :] if len(headers) > 1 else head
+            is_quoted = "terminated with exception" in own[:80].lower()
             if prefixes := _PREFIX.findall(own):
                 origin = replace(origin, rank=int(prefixes[-1]))
-            elif len(headers) > 1 and _PREFIX.search(head) and "terminated" not in own:
+            elif len(headers) > 1 and _PREFIX.search(head) and not is_quoted:
                 origin = Origin(origin.source)
             if headers:
-                fields |= {"member": headers[-1]["member"], "group": _group(headers[-1])}
+                # The exception that ends the process quotes the time-out after a fuller header.
+                header = headers[-2] if len(headers) > 1 and is_quoted else headers[-1]
+                fields |= {"member": headers[-1]["member"], "group": _group(header, origin)}
                 if fields["group"] == DEFAULT_GROUP:
                     self.evidence.link(origin, int(fields["member"]))
         self.evidence.add_clue(kind, origin, line.number, match[0], **fields)
@@ -81,11 +84,14 @@ class WatchdogReader(MessageReader):
             self._bars.look_around(line)
 
 
-def _group(header: re.Match[str]) -> str | None:
-    """A GUID names a group on all its ranks. An id is each process's own count, except for 0."""
+def _group(header: re.Match[str], origin: Origin) -> str | None:
+    """A GUID names a group on all its ranks. An id is each process's own count, except for 0.
+
+    A group in which rank N is member N holds all lower ranks, so there the id names it too.
+    """
     if (header["name"] or "").lower() == "default_pg":
         return DEFAULT_GROUP
     if header["guid"] or header["id"] in (None, DEFAULT_GROUP):
         name: str | None = header["guid"] or header["id"]
         return name
-    return "?"
+    return f"id {header['id']}" if origin.rank == int(header["member"]) else "?"
