@@ -201,3 +201,12 @@ def test_deep_gdb_stack_is_read_whole(tmp_path):
     frames = [f"#{n:<2} 0x00007f00000000{n:02} in f{n} () from /lib/libx.so" for n in range(25)]
     [stack] = explain(tmp_path, "\n".join(frames)).stacks
     assert [frame.function for frame in stack.native] == [f"f{n}" for n in range(25)]
+
+
+def test_exception_that_was_caught_hides_no_later_cause(tmp_path):
+    caught = (
+        'Traceback (most recent call last):\n  File "/job/a.py", line 2, in f\nOSError: retry\n'
+    )
+    for name in ("odd_rank_py_spy", "segfault_faulthandler"):
+        report = explain(tmp_path, caught + paste(name))
+        assert (report.findings[0].code, report.findings[0].culprit_ranks) == ANSWERS[name][1:3]

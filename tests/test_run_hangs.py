@@ -20,6 +20,7 @@ def test_deadlock_is_reported_and_ended(start, fault):
     incident = job.incidents()[-1]
     assert f"the incident is in {incident}" in job.output().splitlines()[-1]
     assert rankle.diagnose(rankle.load(incident / "snapshot.rankle")) == report
+    assert rankle.diagnose(rankle.load(incident)).findings[0] == report.findings[0]
 
 
 def test_incident_keeps_the_tail_of_the_output_without_its_secrets(start):

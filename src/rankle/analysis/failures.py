@@ -44,6 +44,11 @@ def failure_findings(job: Job) -> list[Finding]:
     groups = telling or list(origins.values())
     if all(_ending(group[0]).at is None for group in groups):
         groups.sort(key=len, reverse=True)
+    # An exception that a log shows may have been caught. One whose process died was not.
+    if job.snapshot.from_files:
+        groups.sort(
+            key=lambda group: all(each.exit_status in (None, -signal.SIGTERM) for each in group)
+        )
     first, *later = groups
     return [_finding(job, first, victims), *(_finding(job, each, []) for each in later)]
 

@@ -45,9 +45,6 @@ class Job:
     def main_of(self, rank: int) -> Actor | None:
         return next(iter(self.actors_of(self.ranks.get(rank))), None)
 
-    def parent_of(self, process: Process) -> Process | None:
-        return self._processes.get((process.host, process.parent or 0))
-
     def descendants(self, process: Process) -> list[Process]:
         found = {process.pid: process}
         queue = [process]

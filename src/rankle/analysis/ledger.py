@@ -23,6 +23,8 @@ class _Stream:
 class Ledger:
     def __init__(self, job: Job) -> None:
         self._job = job
+        clues = job.snapshot.clues
+        self._cut_short = {clue.rank for clue in clues if clue.kind == "recorder.incomplete"}
         self._streams: dict[int, dict[_StreamKey, _Stream]] = {}
         for rank, process in job.ranks.items():
             if process.history is None:
@@ -39,7 +41,8 @@ class Ledger:
                 stream.calls[call.sequence], stream.last = call, call.sequence
 
     def knows(self, rank: int) -> bool:
-        return rank in self._streams
+        """Whether its history is whole, so that a call that is not in it was not made."""
+        return rank in self._streams and rank not in self._cut_short
 
     def _stream(self, rank: int, like: Collective) -> _Stream:
         return self._streams.get(rank, {}).get((like.group, like.backend)) or _Stream()

@@ -33,7 +33,11 @@ def within_what_dumps_show(cause: Cause, explanation: Explanation) -> Explanatio
     if not cause.actors or explanation.verdict is Verdict.INCONCLUSIVE:
         return replace(explanation, help=COLLECT_MORE)
     if cause.stuck:
-        return explanation
+        # Even a recorded call that is unfinished may have been issued without waiting for it.
+        return replace(
+            explanation,
+            at_most=max(explanation.at_most, Certainty.LIKELY, key=list(Certainty).index),
+        )
     # One sample of a thread says that it holds others up only if they are seen to wait for it.
     unknown = all(actor.thread.wait is None and not actor.thread.cpu for actor in cause.actors)
     outnumbered = len(cause.waiting_ranks) < len(cause.ranks) and unknown

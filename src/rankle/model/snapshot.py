@@ -59,7 +59,6 @@ class History(Record, frozen=True):
 class Group(Record, frozen=True):
     name: str
     members: tuple[int, ...]
-    description: str = ""
 
 
 class Role(Enum):

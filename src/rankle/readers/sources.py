@@ -101,7 +101,8 @@ class _Sources:
         found = self._evidence.snapshot()
         problems = tuple(replace(gap, why=f"it {gap.why}") for gap in self._problems)
         if self._snapshots:
-            return _combined(self._snapshots, found)
+            damaged = tuple(gap for gap in problems if gap.help != _KNOWN)
+            return _combined(self._snapshots, replace(found, gaps=damaged))
         return replace(
             found, processes=(*self._cores, *found.processes), gaps=(*found.gaps, *problems)
         )
@@ -227,6 +228,12 @@ class _Sources:
                 raise BadInput(str(error)) from None
         rank = rank_in_name(name) if process.rank is None else process.rank
         self._cores.append(replace(process, source=name, rank=rank))
+        if process.groups:
+            self._evidence.world_size = len(process.groups[0].members)
+        frames = [frame for thread in process.threads for frame in thread.native]
+        if all(frame.function == "??" for frame in frames):
+            why = "names no function: it is cut short, or its libraries are not on this machine"
+            self._problems.append(Gap(name, why, "explain it where the job ran"))
 
     def _text(self, name: str, chunks: Iterator[bytes]) -> None:
         head, problems = next(chunks, b""), len(self._problems)
@@ -330,5 +337,8 @@ def _combined(snapshots: list[Snapshot], beside: Snapshot) -> Snapshot:
                 Gap("an earlier snapshot", "the latest one was used", "explain it by itself")
             )
     return replace(
-        latest, processes=tuple(processes), gaps=tuple(gaps), clues=(*latest.clues, *beside.clues)
+        latest,
+        processes=tuple(processes),
+        gaps=(*gaps, *beside.gaps),
+        clues=(*latest.clues, *beside.clues),
     )

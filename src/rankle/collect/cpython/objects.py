@@ -166,9 +166,6 @@ class Object:
     def by_name(self) -> dict[str, "Object"]:
         return {name: value for key, value in self.entries() if (name := key.text())}
 
-    def lookup(self, name: str) -> "Object":
-        return self._find(self.entry_addresses(), name)
-
     def attributes(self) -> dict[str, "Object"]:
         at = self.heap.at
         return {at(key).text(): at(value) for key, value in self._attribute_addresses()}

@@ -1,0 +1,162 @@
+"""Builds the wait-for graph, follows it from each rank's main thread, and judges where it ends."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from rankle.analysis import progress
+from rankle.analysis.call_needs import CallNeeds, blocked_call
+from rankle.analysis.cause import Cause, Explanation
+from rankle.analysis.cycles import explain_cycle
+from rankle.analysis.exceptions import with_exception
+from rankle.analysis.failures import job_failure
+from rankle.analysis.graph import Drainage, Need, WaitGraph
+from rankle.analysis.job import Job
+from rankle.analysis.known_stacks import explain_known_stack
+from rankle.analysis.local_needs import local_need
+from rankle.analysis.mismatches import explain_mismatch
+from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting, Mismatch, Node
+from rankle.analysis.partial import unranked_calls, within_what_dumps_show
+from rankle.analysis.reading import Judged
+from rankle.analysis.silent_mismatches import silent_mismatches
+from rankle.analysis.sinks import explain_absence, explain_sink, explain_unfinished
+from rankle.model.report import Certainty, Verdict
+from rankle.model.threads import Motion, WaitKind
+
+_GRAVITY = (Verdict.FAILURE, Verdict.DEADLOCK, Verdict.STALL, Verdict.INCONCLUSIVE)
+_LOCKS = (WaitKind.LOCK, WaitKind.MUTEX, WaitKind.GIL, WaitKind.FILE_LOCK)
+
+
+def judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[Judged], list[str], list[str]]:
+    """The findings, the signs of health, and remarks that are neither."""
+    causes = list(_causes(job, graph, graph.drains(_leads(job))))
+    excuses = [progress.sign_of_health(cause) for cause in causes]
+    signs = list(filter(None, excuses))
+    open_causes = [cause for cause, excuse in zip(causes, excuses, strict=True) if not excuse]
+    if signs or any(cause.awaited or cause.stuck for cause in open_causes):
+        # Beside real progress or a real fault, a rank that holds nobody up is of no interest.
+        open_causes = [cause for cause in open_causes if not _holds_nobody_up(cause)]
+    judged = list(map(_judge, open_causes))
+    aside = list(map(_judge, _background_deadlocks(job, graph, causes)))
+    remarks = []
+    if signs and not judged:
+        remarks = [f"in the background, {each.finding.headline}" for each in aside]
+    else:
+        judged += aside
+    judged = [*unranked_calls(job), *sorted(judged, key=_weight)]
+    roots = (cause.root[0] for cause in causes)
+    hanging = {(root.group, root.sequence) for root in roots if isinstance(root, Mismatch)}
+    silent = [
+        Judged(Verdict.FAILURE, finding)
+        for finding, _ in silent_mismatches(job, hanging, job_failed=False)
+    ]
+    is_stuck = any(each.finding.permanent for each in judged)
+    judged = [*judged, *silent] if is_stuck else [*silent, *judged]
+    if not judged and job.snapshot.job_status and not job.snapshot.interrupted:
+        judged = [Judged(Verdict.FAILURE, job_failure(job.snapshot.job_status))]
+    return judged, signs, remarks
+
+
+def build_graph(job: Job) -> WaitGraph[Node]:
+    needs: dict[Node, Need[Node]] = {}
+    for actor in job.actors:
+        if not actor.halted and (need := local_need(job, actor)):
+            needs[actor] = need
+    CallNeeds(job, needs).add()
+    for need in list(needs.values()):
+        gone = (n for n in need.on if isinstance(n, Absentee) and n.fate is not Fate.UNSEEN)
+        needs.update(dict.fromkeys(gone, Need()))
+    return WaitGraph(needs)
+
+
+def _leads(job: Job) -> list[Actor]:
+    """Main threads, and threads that communicate on behalf of one that merely waits or polls."""
+    stand_ins = [
+        actor
+        for actor in job.actors
+        if actor.thread.python and not actor.is_main and blocked_call(actor)
+        if job.actors_of(actor.process)[0].thread.motion is not Motion.MOVING
+    ]
+    return [*job.leads, *stand_ins]
+
+
+def _causes(job: Job, graph: WaitGraph[Node], drainage: Drainage[Node]) -> Iterator[Cause]:
+    """Ranks that are roots for the same reason, at the same place, make one cause."""
+    alike: dict[Hashable, list[Node]] = defaultdict(list)
+    for root in drainage.roots():
+        node = root[0]
+        if len(root) > 1 or node in drainage.edges[node]:
+            yield Cause(job, graph, drainage, root, is_cycle=True)
+        elif isinstance(node, Actor):
+            awaited = bool(drainage.waiters.get(node))
+            state = node.wait_kind, node.process.state, node in graph.stuck, awaited
+            sign = bool(progress.takes_part(job, node.rank))
+            what = node.thread.wait.what if node.thread.wait and node.leads_rank else ""
+            alike[node.leads_rank, node.frame, state, sign, what, node.thread.raised].append(node)
+        elif isinstance(node, Absentee):
+            alike[node.fate, node.process and node.process.exit_status].append(node)
+        else:
+            yield Cause(job, graph, drainage, root)
+    for nodes in alike.values():
+        yield Cause(job, graph, drainage, nodes)
+
+
+def _background_deadlocks(job: Job, graph: WaitGraph[Node], known: list[Cause]) -> list[Cause]:
+    """Threads can deadlock while the main thread polls or sleeps, and so does not lead to them."""
+    explained = {node for cause in known for node in cause.root}
+    starts = [a for a in job.actors if a in graph.stuck and a.wait_kind in _LOCKS]
+    return [
+        cause
+        for cause in _causes(job, graph, graph.drains(starts))
+        if explained.isdisjoint(cause.root)
+        and any(a.wait_kind in _LOCKS for a in cause.actors)
+        and (
+            cause.is_cycle or any(a.thread.wait and a.thread.wait.owner_gone for a in cause.actors)
+        )
+    ]
+
+
+def _holds_nobody_up(cause: Cause) -> bool:
+    halted = any(actor.halted for actor in cause.actors)
+    return bool(cause.actors) and not (cause.stuck or halted or cause.awaited)
+
+
+def _judge(cause: Cause) -> Judged:
+    explanation = explain_known_stack(cause) or with_exception(cause, _explain(cause))
+    if cause.job.snapshot.from_files:
+        explanation = within_what_dumps_show(cause, explanation)
+    return Judged(explanation.verdict, cause.finding(explanation))
+
+
+def _explain(cause: Cause) -> Explanation:
+    node = cause.root[0]
+    if cause.is_cycle and cause.actors:
+        explanation = explain_cycle(cause)
+        if cause.stuck:
+            return explanation
+        way_out = "a time-out, another thread or something outside the job may yet end these waits"
+        facts = [*explanation.facts, way_out]
+        headline = f"for now, {explanation.headline}"
+        return replace(
+            explanation,
+            verdict=Verdict.STALL,
+            headline=headline,
+            facts=facts,
+            at_most=Certainty.POSSIBLE,
+        )
+    if isinstance(node, Mismatch):
+        return explain_mismatch(cause, node)
+    if isinstance(node, Absentee):
+        return explain_absence(cause)
+    if isinstance(node, Meeting):
+        return explain_unfinished(node.operation)
+    if call := blocked_call(cause.actors[0]):
+        return explain_unfinished(call.operation)
+    return explain_sink(cause)
+
+
+def _weight(judged: Judged) -> tuple[int, int, int, tuple[int, ...]]:
+    finding = judged.finding
+    certainty = list(Certainty).index(finding.certainty)
+    gravity = _GRAVITY.index(judged.verdict)
+    return gravity, -len(finding.waiting_ranks), certainty, finding.culprit_ranks
