@@ -56,10 +56,11 @@ def watcher():
             time.sleep(30)
             used = sum(sum(p.cpu_times()[:2]) for p in ours) - before
             memory = sorted(process.memory_info().rss / 2**20 for process in ours)
+            together = sum(process.memory_full_info().pss for process in ours) / 2**20
             print(
                 f"{ranks} ranks: {100 * used / (time.monotonic() - began):.2f}% of a core, ", end=""
             )
-            print(f"watcher {memory[-1]:.0f} MB, all of Rankle's processes {sum(memory):.0f} MB")
+            print(f"watcher {memory[-1]:.0f} MB, all of Rankle's processes {together:.0f} MB")
 
 
 def detection():

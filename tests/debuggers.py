@@ -17,6 +17,10 @@ def dump_ranks(snapshot, folder):
     for name, command in COMMANDS.items():
         (folder / name).mkdir()
         for process in ranks:
-            dump = subprocess.run([*command, str(process.pid)], capture_output=True, timeout=300)
+            # py-spy gives up if a running thread changes its stack while that is being read.
+            for _ in range(10):
+                dump = subprocess.run([*command, str(process.pid)], capture_output=True)
+                if dump.returncode == 0:
+                    break
             (folder / name / f"rank_{process.rank}.txt").write_bytes(dump.stdout)
         yield folder / name

@@ -210,3 +210,19 @@ def test_exception_that_was_caught_hides_no_later_cause(tmp_path):
     for name in ("odd_rank_py_spy", "segfault_faulthandler"):
         report = explain(tmp_path, caught + paste(name))
         assert (report.findings[0].code, report.findings[0].culprit_ranks) == ANSWERS[name][1:3]
+
+
+def test_rank_that_reports_a_mismatch_is_not_blamed_for_raising(tmp_path):
+    def fingerprint(size):
+        return f"CollectiveFingerPrint(SequenceNumber=4, OpType=ALLREDUCE, TensorShape=[{size}])"
+
+    def report_of(rank):
+        error = (
+            f"RuntimeError: Detected mismatch between collectives on ranks. Rank {rank} is running "
+            f"collective: {fingerprint(8)}, but Rank 1 is running collective: {fingerprint(9)}."
+        )
+        lines = ["Traceback (most recent call last):", '  File "/job/a.py", line 2, in f', error]
+        return "".join(f"[rank{rank}]: {line}\n" for line in lines)
+
+    [finding] = explain(tmp_path, report_of(0) + report_of(2)).findings
+    assert (finding.code, finding.culprit_ranks) == ("size-mismatch", (1,))

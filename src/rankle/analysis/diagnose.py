@@ -21,6 +21,8 @@ from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verd
 from rankle.model.snapshot import Gap, Role, Snapshot, State
 from rankle.model.wording import name_ranks
 
+_QUOTED = 24
+
 
 def diagnose(snapshot: Snapshot) -> Report:
     """Says what a snapshot means. The same snapshot always gives the same report."""
@@ -33,7 +35,7 @@ def diagnose(snapshot: Snapshot) -> Report:
     readings = [read(job) for read in (read_races, read_dumps, read_logs) if has_messages]
     read = [each for reading in readings for each in reading.judged]
     # What was seen live is more exact than what the job's log says about it.
-    judged = _in_order(seen, read) if snapshot.from_files else [*seen, *read]
+    judged = _in_order(job, seen, read) if snapshot.from_files else [*seen, *read]
     if judged:
         verdict, summary = judged[0].verdict, judged[0].finding.headline
     else:
@@ -69,7 +71,7 @@ def _without_finding(snapshot: Snapshot, signs: list[str]) -> tuple[Verdict, str
     return Verdict.INCONCLUSIVE, "no rank of the job could be looked at"
 
 
-def _in_order(seen: list[Judged], read: list[Judged]) -> list[Judged]:
+def _in_order(job: Job, seen: list[Judged], read: list[Judged]) -> list[Judged]:
     """Places what messages say among what crashes, exceptions and stacks show."""
 
     def shows_a_cause(each: Judged) -> bool:
@@ -78,10 +80,25 @@ def _in_order(seen: list[Judged], read: list[Judged]) -> list[Judged]:
     by_standing = [[each for each in read if each.standing is standing] for standing in Standing]
     causes, symptoms, leads = by_standing
     strong = [each for each in seen if shows_a_cause(each)]
+    if causes and (echoes := [each for each in strong if _restates_a_clue(job, each.finding)]):
+        # The rank that reports a disagreement is no more to blame for having raised it.
+        strong = [each for each in strong if each not in echoes]
+        first, echo = causes[0].finding, echoes[0].finding
+        known = any("consequence" in fact for fact in first.evidence)
+        more = [fact for fact in echo.evidence if fact.startswith("a consequence") and not known]
+        places = first.places or echo.places
+        first = msgspec.structs.replace(first, evidence=(*first.evidence, *more), places=places)
+        causes[0] = Judged(causes[0].verdict, first)
     weak = [each for each in seen if not shows_a_cause(each)]
     if not read:
         return seen
     return [*causes, *strong, *symptoms, *(() if causes or symptoms else weak), *leads]
+
+
+def _restates_a_clue(job: Job, finding: Finding) -> bool:
+    quotes = (clue.text[:_QUOTED] for clue in job.snapshot.clues if len(clue.text) >= _QUOTED)
+    is_exception = finding.code in ("uncaught-exception", "uncaught-cpp-exception")
+    return is_exception and any(quote in finding.headline for quote in quotes)
 
 
 def _after_failure(job: Job, failures: list[Finding], waits: list[Judged]) -> list[Judged]:

@@ -211,9 +211,10 @@ def _crash(crash: Crash) -> tuple[str, str, str, list[str]]:
     facts = [f"{name} struck {thread} {crash.tid}"] if crash.tid else []
     if crash.address is not None:
         facts.append(f"the faulting address is {crash.address:#x}")
-    if native := [f for f in crash.native if not cpython.is_interpreter(f)] or crash.native:
-        start = native.index(frame) if frame and frame in native else 0
-        facts.append(_stack("native stack", glibc.above_runtime(native[start:]) or native))
+    if crash.native:
+        first, *outer = crash.native[crash.native.index(frame) if frame else 0 :]
+        callers = [f for f in glibc.above_runtime(outer) if not cpython.is_called_by_python(f)]
+        facts.append(_stack("native stack", [first, *callers]))
     if crash.python:
         facts.append(_stack("Python stack", crash.python))
     if any_named(crash.native, cpython.ENDS_THREAD):
@@ -244,7 +245,11 @@ def _silent_end(process: Process) -> tuple[str, str, str, list[str]]:
         return "exit-status", phrase, "look at that rank's last output", facts
     if status not in (None, -signal.SIGKILL):
         crashed = -status in glibc.FATAL_SIGNALS
-        advice = "run it under `rankle run` for the stack" if crashed else "find out who sent that"
+        advice = (
+            "a core dump, or `rankle run` with its library, gives the stack"
+            if crashed
+            else "find out who sent that"
+        )
         phrase = f"has crashed with {phrases.signal_name(-status)}" if crashed else phrase
         return "crash" if crashed else "killed", phrase, advice, facts
     if ending.out_of_memory:

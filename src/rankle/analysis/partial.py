@@ -13,13 +13,14 @@ from rankle.analysis.nodes import Actor, Mismatch
 from rankle.analysis.reading import Judged
 from rankle.knowledge import catalog, gloo, torch
 from rankle.model.report import Certainty, Finding, Verdict
-from rankle.model.threads import CallKind
+from rankle.model.threads import CallKind, WaitKind
 from rankle.model.wording import listed
 
 COLLECT_MORE = (
     "run `rankle attach PID` on the live job, or `rankle run -- COMMAND` next time; failing that, "
     "give `py-spy dump --native --pid PID` of every rank, each in a file named rank_N.txt"
 )
+_LOCKS = (WaitKind.LOCK, WaitKind.MUTEX, WaitKind.GIL)
 _FROM_ONE_STACK = ("build-lock", "fork-handler", "self-deadlock", "fork-inherited-lock")
 
 
@@ -38,6 +39,14 @@ def within_what_dumps_show(cause: Cause, explanation: Explanation) -> Explanatio
             explanation,
             at_most=max(explanation.at_most, Certainty.LIKELY, key=list(Certainty).index),
         )
+    blocked = [
+        f"{phrases.name(other)} {cause.doing(other)}{phrases.at(other)}"
+        for other in cause.job.actors_of(cause.actors[0].process)
+        if other.wait_kind in _LOCKS and other not in (*cause.actors, *cause.victims)
+    ]
+    if blocked:
+        hint = "these may wait for each other; a dump does not say who holds a lock"
+        explanation = replace(explanation, facts=[*explanation.facts, *blocked[:3], hint])
     # One sample of a thread says that it holds others up only if they are seen to wait for it.
     unknown = all(actor.thread.wait is None and not actor.thread.cpu for actor in cause.actors)
     outnumbered = len(cause.waiting_ranks) < len(cause.ranks) and unknown

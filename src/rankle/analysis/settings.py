@@ -17,6 +17,9 @@ def disagreements(job: Job) -> Iterator[str]:
         yield from _differing(f"the version of {name}", versions)
     for name in catalog.AGREED_SETTINGS:
         values = {rank: process.settings.get(name, "unset") for rank, process in read.items()}
+        if job.snapshot.from_files:
+            # A log shows a setting only if the library happened to print it.
+            values = {rank: value for rank, value in values.items() if value != "unset"}
         yield from _differing(name, values)
 
 

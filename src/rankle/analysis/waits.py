@@ -21,7 +21,7 @@ from rankle.analysis.reading import Judged
 from rankle.analysis.silent_mismatches import silent_mismatches
 from rankle.analysis.sinks import explain_absence, explain_sink, explain_unfinished
 from rankle.model.report import Certainty, Verdict
-from rankle.model.threads import Motion, WaitKind
+from rankle.model.threads import CallKind, Motion, WaitKind
 
 _GRAVITY = (Verdict.FAILURE, Verdict.DEADLOCK, Verdict.STALL, Verdict.INCONCLUSIVE)
 _LOCKS = (WaitKind.LOCK, WaitKind.MUTEX, WaitKind.GIL, WaitKind.FILE_LOCK)
@@ -150,7 +150,9 @@ def _explain(cause: Cause) -> Explanation:
         return explain_absence(cause)
     if isinstance(node, Meeting):
         return explain_unfinished(node.operation)
-    if call := blocked_call(cause.actors[0]):
+    # Work of its own, such as a kernel on a GPU, holds the others up like any other delay.
+    call, is_live = blocked_call(cause.actors[0]), not cause.job.snapshot.from_files
+    if call and not (is_live and call.kind is CallKind.PENDING and cause.waiting_ranks):
         return explain_unfinished(call.operation)
     return explain_sink(cause)
 

@@ -48,7 +48,7 @@ _RUNTIME_LIBRARY = re.compile(
 )
 _RUNTIME_FUNCTION = re.compile(
     r"^([^\s(<]+ )?(std|__gnu_cxx|__cxxabiv1)::|^_*(GI_|gthread_|pthread_|futex_|lll_|libc_|cxa_)"
-    r"|^(execute_native_thread_routine|start_thread|clone3?|syscall|sched_yield|epoll_wait)$"
+    r"|^(execute_native_thread_routine|_start|start_thread|clone3?|syscall|sched_yield|epoll_wait)$"
 )
 _RUNTIME_SOURCE = re.compile(
     r"/include/(\S+/)?c\+\+/|libstdc\+\+-v3/|^\./[a-z]+/[\w-]+\.c$|(^|/)(sysdeps|nptl)/"

@@ -139,7 +139,8 @@ FRAMEWORK = Framework(
     call_of=call_of,
     symptoms=(
         (Symptom.TIMED_OUT, r"Watchdog caught collective operation timeout"),
-        (Symptom.TIMED_OUT, r"failed to pass monitoredBarrier|wait timeout after \d+ms"),
+        (Symptom.TIMED_OUT, r"(?:failed to pass|successfully reached) monitoredBarrier"),
+        (Symptom.TIMED_OUT, r"wait timeout after \d+ms"),
         (Symptom.TIMED_OUT, r"Timed out after \d+ seconds waiting for clients|Socket Timeout"),
         (Symptom.PEER_LOST, r"DistNetworkError: (?:Connection reset by peer|Broken pipe)"),
         (Symptom.PEER_LOST, r"[Ff]ailed to recv, got 0 bytes"),

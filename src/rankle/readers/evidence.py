@@ -204,6 +204,8 @@ def _node(origin: Origin) -> Hashable:
 
 
 def _safe(text: str) -> str:
+    if len(text) < 12 and text.isalnum():
+        return text
     return secrets.mask(text.strip()[: 4 * _LONGEST_TEXT])[:_LONGEST_TEXT]
 
 
