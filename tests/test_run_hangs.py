@@ -71,6 +71,12 @@ def test_rank_that_computes_alone_is_reported_once_and_left_to_finish(start):
     assert len(job.incidents()) == 1
 
 
+def test_script_that_waits_for_a_sleeping_child_holds_nobody_up(start):
+    job = start(watched(["sh", "-c", "sleep 20; true"]))
+    assert job.finish()[0] == 0
+    assert job.output() == ""
+
+
 def test_timeout_ends_a_stall(start):
     job = start(watched(torchrun("stopped_rank"), "--timeout", "20"))
     status, report = job.finish()

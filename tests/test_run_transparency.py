@@ -129,6 +129,7 @@ def test_job_outlives_every_helper(start):
     (job.folder / "go").touch()
     assert job.process.communicate(timeout=60)[0] == b"finished\n"
     assert job.process.returncode == 5
+    assert "watcher died" in job.finish()[1].gaps[0].why
 
 
 def test_job_outlives_the_wrapper(start):

@@ -92,7 +92,11 @@ def explain_sink(cause: Cause) -> Explanation:
     if history and not history.advanced and (quiet := history.quiet_for):
         facts.append(f"rank {actor.rank} issued its last collective {duration(quiet)} ago")
     # With nobody waiting, that all ranks are at one place says nothing against any of them.
-    unremarkable = not cause.victims and actor.wait_kind in (None, WaitKind.SLEEP)
+    unremarkable = not cause.awaited and actor.wait_kind in (
+        None,
+        WaitKind.SLEEP,
+        WaitKind.TERMINAL,
+    )
     return Explanation(
         code,
         Verdict.STALL,

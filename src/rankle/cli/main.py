@@ -1,5 +1,6 @@
 """The `rankle` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import os
 import signal
 import sys
 from typing import Annotated
@@ -136,9 +137,14 @@ def explain(
 def main() -> None:
     try:
         app(prog_name="rankle")
-    except RankleError as error:
+    except Exception as error:
         from rankle.output import BAD_INPUT, complain
 
-        for line in str(error).split("\n"):
+        problem = str(error)
+        if not isinstance(error, RankleError):
+            if os.environ.get("RANKLE_DEBUG"):
+                raise
+            problem = f"internal error: {error!r}; RANKLE_DEBUG=1 shows where"
+        for line in problem.split("\n"):
             complain(line)
         sys.exit(BAD_INPUT)

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from rankle.collect.target import Target
 from rankle.collect.torch_state import TorchState, rendezvous_arguments
 from rankle.knowledge import catalog, cpython, torch
+from rankle.model.snapshot import LARGEST_WORLD
 
 _LOCAL_FOLDERS = ("/tmp/", "/var/tmp/", "/dev/shm/")
-_LARGEST_WORLD = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Claim:
 
 def _number(environment: Mapping[str, str], name: str) -> int | None:
     value = environment.get(name, "")
-    valid = value.isascii() and value.isdigit() and len(value) < 9 and int(value) < _LARGEST_WORLD
+    valid = value.isascii() and value.isdigit() and len(value) < 9 and int(value) < LARGEST_WORLD
     return int(value) if valid else None
 
 

@@ -97,7 +97,9 @@ class Observation:
                 if thread := watch.by_inner_tid(tid):
                     thread.python = frames
             why = f"the layout of Python {version} is not known"
-            self._gaps.append(Gap(f"locks and GIL of {name}", why, "use CPython 3.8 to 3.14"))
+            self._gaps.append(
+                Gap(f"locks and GIL of {name}", why, "use a standard CPython 3.8 to 3.14")
+            )
         if obstacle := read_native_stacks(watch, may_pause=self._may_pause):
             what = f"some native frames of {name}"
             if tracer := access.tracer_of(member.pid):

@@ -21,6 +21,7 @@ from rankle.model.threads import Frame
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _MOST_WATCHED_EXITS = 512
 _LONGEST_REOPENING = 60.0
+_COPY_SECONDS = 3.0
 
 
 @dataclass
@@ -43,6 +44,8 @@ class Tracked:
     settings: dict[str, str] = field(default_factory=dict)
     reopen_at: float = 0.0
     has_spoken: bool = False
+    is_copy: bool = False
+    """A fork of a rank. Those come and go with every epoch, and are read only if they stay."""
     _place: Hashable = None
     _details: Hashable = None
 
@@ -65,6 +68,8 @@ class Tracked:
         member, earlier = self.member, self.member.claim
         member.error = None
         try:
+            member.stat = procfs.stat(member.pid)
+            self.is_copy &= member.stat.forked
             member.open()
             if member.target and member.target.is_python:
                 self.versions = member.target.versions() or self.versions
@@ -185,6 +190,9 @@ class Tracker:
     def _adopt(self, stat: Stat, now: float) -> None:
         tracked = self.alive[stat.pid] = Tracked(Member(stat), time.time() - stat.age)
         tracked.still_since = tracked.unchanged_since = now
+        if stat.forked and (parent := self.alive.get(stat.parent)) and parent.has_joined:
+            tracked.is_copy = tracked.passive = True
+            tracked.reopen_at = now + _COPY_SECONDS
         if len(self.alive) <= _MOST_WATCHED_EXITS:
             with contextlib.suppress(OSError, AttributeError):
                 tracked.pidfd = os.pidfd_open(stat.pid)
@@ -194,7 +202,10 @@ class Tracker:
         advanced = False
         parents = {tracked.member.stat.parent for tracked in self.alive.values()}
         for pid, tracked in list(self.alive.items()):
-            if isinstance(tracked.member.error, TimeoutError) and now < tracked.reopen_at:
+            unread = tracked.is_copy and tracked.member.target is None
+            if (
+                unread or isinstance(tracked.member.error, TimeoutError)
+            ) and now < tracked.reopen_at:
                 continue
             self.busy_with = tracked
             worker = tracked.is_worker

@@ -1,8 +1,9 @@
 """What was seen of a job. Analysis is a pure function of this."""
 
 from enum import Enum
+from typing import Annotated
 
-from msgspec import field
+from msgspec import Meta, field
 
 from rankle.model.clues import Clue
 from rankle.model.endings import Ending
@@ -11,6 +12,7 @@ from rankle.model.threads import Frame, Thread
 
 FORMAT_VERSION = 1
 DEFAULT_GROUP = "0"
+LARGEST_WORLD = 10_000_000
 
 
 class Gap(Record, frozen=True, omit_defaults=False):
@@ -114,7 +116,7 @@ class Snapshot(Record, frozen=True):
 
     format: int
     processes: tuple[Process, ...] = ()
-    world_size: int | None = None
+    world_size: Annotated[int, Meta(ge=0, le=LARGEST_WORLD)] | None = None
     launched: tuple[int, ...] = ()
     """Ranks that a launcher is known to have started here, alive or not."""
     single_host: bool = False

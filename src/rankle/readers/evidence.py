@@ -12,6 +12,7 @@ from rankle.model.clues import Clue
 from rankle.model.endings import Ending
 from rankle.model.snapshot import (
     FORMAT_VERSION,
+    LARGEST_WORLD,
     Gap,
     Group,
     History,
@@ -22,7 +23,6 @@ from rankle.model.snapshot import (
 )
 from rankle.model.threads import Gil, Thread
 
-LARGEST_RANK = 10_000_000
 _MOST_SPEAKERS = 200_000
 _MOST_CLUES_OF_A_KIND = 20_000
 _LONGEST_TEXT = 300
@@ -119,7 +119,7 @@ class Evidence:
         return Snapshot(
             FORMAT_VERSION,
             processes=_processes([speaker for speaker in speakers if not speaker.is_empty]),
-            world_size=self.world_size if (self.world_size or 0) <= LARGEST_RANK else None,
+            world_size=self.world_size if (self.world_size or 0) <= LARGEST_WORLD else None,
             gaps=tuple(self.gaps),
             clues=clues,
             from_files=True,

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rankle.readers.evidence import LARGEST_RANK, Origin
+from rankle.model.snapshot import LARGEST_WORLD
+from rankle.readers.evidence import Origin
 
 _NUMBER = r"\d{1,7}"
 _PREFIX = re.compile(
@@ -106,4 +107,4 @@ def expand_ranks(text: str) -> list[int]:
     ranks: list[int] = []
     for first, last in re.findall(r"(\d+)(?:\s*(?:-|\u2013|to)\s*(\d+))?", text):
         ranks += range(int(first), min(int(last or first), int(first) + _MOST_LABELLED) + 1)
-    return [rank for rank in dict.fromkeys(ranks) if rank < LARGEST_RANK][:_MOST_LABELLED]
+    return [rank for rank in dict.fromkeys(ranks) if rank < LARGEST_WORLD][:_MOST_LABELLED]

@@ -52,14 +52,15 @@ class Comparer:
         self._budget = min(_RESERVE, self._budget + (now - self._budget_at) * _CALLS_A_SECOND)
         self._budget_at = now
         self._followers = {pid: each for pid, each in self._followers.items() if pid in alive}
-        behind = [t for t in alive.values() if t.issued != self._follower(t).read_up_to]
+        ranks = (tracked for tracked in alive.values() if not tracked.is_copy)
+        behind = [each for each in ranks if each.issued != self._follower(each).read_up_to]
         share = int(max(self._budget, 0) / max(1, len(behind)))
         for tracked in behind if share else ():
             self._budget -= self._read(tracked, share)
 
     def before_exit(self, tracked: Tracked) -> None:
         """A short job does all its work between two ticks."""
-        if tracked.member.target and not tracked.is_worker:
+        if tracked.member.target and not tracked.is_copy:
             tracked.member.target.memory.refresh()
             self._follower(tracked).exiting = True
             self._read(tracked, _MOST_REMEMBERED)

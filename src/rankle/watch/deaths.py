@@ -105,7 +105,9 @@ class Deaths:
         account = account if account and account.tracked is tracked else _Account(tracked)
         status = tracked.exit_status()
         would_announce = bool(member.target and member.target.space.libraries(r"_preload\."))
-        unannounced = status is None and account.at is None and member.claim.is_python
+        unannounced = (
+            status is None and account.at is None and member.claim.is_python and not tracked.is_copy
+        )
         account.status = account.status if status is None else status
         account.at = account.at or time.time()
         if not (member.claim.is_python or member.claim.told or account.status):

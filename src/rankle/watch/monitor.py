@@ -104,6 +104,8 @@ class Monitor:
         now = time.monotonic()
         if (tracked := self.tracker.find(message.pid, now)) is None:
             return
+        if tracked.is_copy and message.kind == Kind.EXIT and not message.number:
+            return
         first_word = not tracked.has_spoken
         tracked.has_spoken = True
         if (first_word or message.kind != Kind.TRACEBACK) and not tracked.is_worker:

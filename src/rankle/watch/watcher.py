@@ -21,6 +21,9 @@ from rankle.watch.monitor import Monitor, sighting_of
 from rankle.watch.options import ENDED_BY_RANKLE, SNAPSHOT_TAKEN, STOPPING_SIGNALS, Options
 from rankle.watch.relay import Channel
 
+_MOST_FAULTS = 20
+_SHUTDOWN_SECONDS = 90.0
+
 
 class Watcher:
     def __init__(
@@ -29,24 +32,34 @@ class Watcher:
         self._job, self._options, self._channels, self._news = job, options, channels, news
         self._monitor = Monitor(os.getpid(), listener, options.timeout)
         self._reported: dict[Hashable, tuple[Sighting, str]] = {}
-        self._interrupted = False
+        self._interrupted_until = 0.0
         self._notes: list[str] = []
 
     def run(self, requests: int) -> None:
         if self._options.preload and not preload_library():
             complain(f"{NO_LIBRARY.why}; {NO_LIBRARY.help}")
-        inputs = [requests]
+        inputs, faults = [requests], 0
         while (status := self._job_status()) is None:
-            if self._monitor.wait(inputs):
-                signals = os.read(requests, 64)
-                inputs = inputs if signals else []
-                self._on_signals(signals)
-            for sighting in self._monitor.sightings():
-                if sighting.should_end and not self._options.keep:
-                    return self._end_job(sighting)
-                self._report(sighting)
-            self._warn()
+            try:
+                if self._monitor.wait(inputs):
+                    signals = os.read(requests, 64)
+                    inputs = inputs if signals else []
+                    self._on_signals(signals)
+                for sighting in self._monitor.sightings():
+                    if sighting.should_end and not self._options.keep:
+                        return self._end_job(sighting)
+                    self._report(sighting)
+                self._warn()
+            except Exception:
+                # A process that changes while it is read must not cost the rest of the watch.
+                if (faults := faults + 1) > _MOST_FAULTS:
+                    raise
         return self._finish(status)
+
+    @property
+    def _interrupted(self) -> bool:
+        """A job may catch the signal and carry on. What happens much later is its own again."""
+        return time.monotonic() < self._interrupted_until
 
     def _job_status(self) -> int | None:
         """Reaps the orphans that have come to us, but leaves the job for the wrapper."""
@@ -59,15 +72,17 @@ class Watcher:
 
     def _on_signals(self, signals: bytes) -> None:
         if signal.SIGTERM in signals:
-            # A failure that came before the signal is still the job's own.
             sighting = (
                 None if self._interrupted else self._monitor.hangs.last_look(time.monotonic())
             )
             if sighting:
                 self._report(sighting)
             self._tell(SNAPSHOT_TAKEN)
-        if signals and not self._interrupted:
-            self._interrupted = not self._monitor.deaths.failed_before(time.time() - 0.5)
+        while signal.sigtimedwait(STOPPING_SIGNALS, 0):
+            pass
+        # A failure that came before the signal is still the job's own.
+        if signals and not self._monitor.deaths.failed_before(time.time() - 0.5):
+            self._interrupted_until = time.monotonic() + _SHUTDOWN_SECONDS
 
     def _tell(self, news: bytes) -> None:
         with contextlib.suppress(OSError):
@@ -163,15 +178,7 @@ class Watcher:
     def _write_outcome(self, outcome: Sighting, status: int, *, repeat: bool) -> None:
         """A stall that passed, or a failure that a restart mended, is only a note in the end."""
         incidents = list(self._reported.values())
-        lasting = [
-            (sighting, kept)
-            for sighting, kept in incidents
-            if (
-                sighting.report.verdict is Verdict.FAILURE
-                and (status or not sighting.snapshot.has_endings)
-            )
-            or (status and (self._interrupted or outcome.report.findings[0].code == "timed-out"))
-        ]
+        lasting = [each for each in incidents if self._explains_the_end(each[0], outcome, status)]
         if lasting:
             outcome, kept = lasting[-1]
             if repeat and not self._interrupted:
@@ -185,3 +192,10 @@ class Watcher:
         ]
         notes = tuple(dict.fromkeys([*outcome.report.notes, *self._notes, *earlier]))
         self._options.outputs.write_files(outcome.snapshot, replace(outcome.report, notes=notes))
+
+    def _explains_the_end(self, incident: Sighting, outcome: Sighting, status: int) -> bool:
+        if incident.report.verdict is Verdict.FAILURE:
+            return bool(status) or not incident.snapshot.has_endings
+        never_ends = any(finding.permanent for finding in incident.report.findings)
+        timed_out = any(finding.code == "timed-out" for finding in outcome.report.findings)
+        return bool(status) and (never_ends or timed_out or self._interrupted)

@@ -19,6 +19,8 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
+from rankle.model.report import SCHEMA_VERSION, Report, Verdict
+from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
 from rankle.watch.forking import adopt_orphans, fork, keep_only
 from rankle.watch.messages import Listener, watched_environment
 from rankle.watch.options import ENDED_BY_RANKLE, STOPPING_SIGNALS, Options
@@ -55,7 +57,7 @@ class _Wrapper:
         self._channels = open_channels(stdout_to_stderr=options.outputs.takes_stdout)
         self._relay_restarts = 0
         self._status: int | None = None
-        self._ended_by_watcher = False
+        self._ended_by_watcher = self._unwatched = False
         self._witness: int | None = None
         self._lifeline = os.pipe()
         for channel in self._channels:
@@ -85,6 +87,8 @@ class _Wrapper:
                 if stopped or time.monotonic() - job_exited_at > _REPORT_SECONDS:
                     os.kill(self._watcher, signal.SIGKILL)
         self._drain()
+        if self._unwatched:
+            self._write_bare_outcome()
         self._exit_as_the_job_did()
 
     def _be_watcher(self, requests: int, news: int) -> None:
@@ -181,6 +185,7 @@ class _Wrapper:
                 self._start_witness()
             elif pid == self._watcher:
                 self._watcher = None
+                self._unwatched = status != 0
                 if status:
                     with contextlib.suppress(OSError):
                         os.write(2, b"rankle: the watcher has died; the job is left to run\n")
@@ -219,6 +224,12 @@ class _Wrapper:
             interrupted = info and info.si_signo in (signal.SIGINT, signal.SIGTERM)
             if interrupted or now - calm_since > 0.05 or now > give_up:
                 return
+
+    def _write_bare_outcome(self) -> None:
+        gap = Gap("the job", "the watcher died before the job ended", "run it again")
+        summary = f"the job ended with status {self._status}, unwatched"
+        report = Report(SCHEMA_VERSION, Verdict.INCONCLUSIVE, summary, gaps=(gap,))
+        self._options.outputs.write_files(Snapshot(FORMAT_VERSION, gaps=(gap,)), report)
 
     def _exit_as_the_job_did(self) -> NoReturn:
         self._read_news(0)
