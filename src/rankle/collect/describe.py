@@ -107,7 +107,10 @@ def _history(
             tids = {t.state.ident: t.tid for t in watch.threads.values() if t.state and t.python}
             if history := recorder.read_history(target.memory.fresh(), target.recorders, tids):
                 return replace(history, advanced=watch.advanced), []
-            why, remedy = "the recorder is switched off", "unset TORCH_FR_BUFFER_SIZE"
+            why, remedy = (
+                "the recorder is switched off",
+                "start the job with TORCH_FR_BUFFER_SIZE=2000",
+            )
     except recorder.UnknownRecorder:
         version = target.versions().get("torch", "of this version")
         why, remedy = f"the recorder of PyTorch {version} has an unknown layout", "update Rankle"
