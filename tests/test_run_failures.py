@@ -124,6 +124,12 @@ def test_failure_that_a_restart_mends_is_only_a_note_in_the_end(start):
     assert "OSError: first attempt" in report.notes[0]
 
 
+def test_failure_that_a_script_ignores_is_still_the_verdict(start):
+    command = ["sh", "-c", '"$@"; true', "-", *torchrun("failing_rank", "raise")]
+    status, report = start(watched(command)).finish()
+    assert (status, report.verdict, report.findings[0].culprit_ranks) == (0, "failure", (1,))
+
+
 def test_without_the_library_the_report_says_what_is_missing(start):
     command = watched(torchrun("failing_rank", "kill"), "--no-preload")
     _, report = start(command).finish()

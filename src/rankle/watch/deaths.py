@@ -51,6 +51,9 @@ class Deaths:
         self._reported_until = 0.0
         self._kills = (out_of_memory_kills(),) * 2
         self._world_size: int | None = None
+        self._failed_at = 0.0
+        self.mended = False
+        """Whether a rank that was started after the last failure has ended well."""
         self.lone_failure: Snapshot | None = None
         """The last one that was passed over. It counts if the command then fails too."""
 
@@ -130,6 +133,10 @@ class Deaths:
         process = bare_process(member, State.EXITED)
         account.process = replace(process, exit_status=account.status, ending=ending)
         account.traceback = b""
+        if member.role is Role.RANK and account.failed:
+            self._failed_at, self.mended = account.at, False
+        elif member.role is Role.RANK and tracked.born > self._failed_at:
+            self.mended = True
         if account.failed or member.role is Role.RANK:
             self._accounts[member.pid] = account
         else:

@@ -173,6 +173,8 @@ class Watcher:
             self._report(outcome)
         for mismatch in self._monitor.comparer.mismatches(final=True):
             self._report(sighting_of(mismatch))
+        if status == 0:
+            outcome = sighting_of(Snapshot(FORMAT_VERSION, job_status=0, taken_at=time.time()))
         self._write_outcome(outcome, status, repeat=len(self._reported) == earlier)
 
     def _write_outcome(self, outcome: Sighting, status: int, *, repeat: bool) -> None:
@@ -195,7 +197,8 @@ class Watcher:
 
     def _explains_the_end(self, incident: Sighting, outcome: Sighting, status: int) -> bool:
         if incident.report.verdict is Verdict.FAILURE:
-            return bool(status) or not incident.snapshot.has_endings
+            mended = not status and incident.snapshot.has_endings and self._monitor.deaths.mended
+            return not mended
         never_ends = any(finding.permanent for finding in incident.report.findings)
         timed_out = any(finding.code == "timed-out" for finding in outcome.report.findings)
         return bool(status) and (never_ends or timed_out or self._interrupted)
