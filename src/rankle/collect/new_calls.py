@@ -18,6 +18,7 @@ class CallReader:
     def __init__(self) -> None:
         self._read: dict[int, int] = defaultdict(int)
         self._instances: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self.has_skipped = False
         self._last: dict[tuple[str, str], int] = {}
         self._places: dict[bytes, Frame | None] = {}
 
@@ -28,10 +29,11 @@ class CallReader:
             try:
                 since = self._read[pointer]
                 self._read[pointer], latest = recorder.read_latest(
-                    target.memory, pointer, since, most
+                    target.memory.fresh(), pointer, since, most
                 )
             except (Unreadable, recorder.UnknownRecorder):
-                continue
+                continue  # They are read again next time.
+            self.has_skipped |= self._read[pointer] - since > len(latest)
             for each in latest:
                 instances = self._instances[each.call.backend, each.call.group]
                 if each.instance not in instances:
@@ -40,6 +42,10 @@ class CallReader:
                 self._last[call.backend, call.group] = call.sequence
                 found.append((instances.index(each.instance), call))
         return found
+
+    def renewals(self, call: Collective) -> int:
+        """How often the call's group was seen to be made again under the same name."""
+        return len(self._instances[call.backend, call.group]) - 1
 
     def has_gone_past(self, call: Collective) -> bool:
         return self._last.get((call.backend, call.group), 0) > call.sequence

@@ -4,7 +4,6 @@ The layout follows torch/csrc/distributed/c10d/FlightRecorder.hpp with libstdc++
 checked as they are read, and a recorder whose entries make no sense is reported as unknown.
 """
 
-import contextlib
 import heapq
 import itertools
 import re
@@ -90,14 +89,14 @@ class Recorded:
 
 
 def read_latest(memory: Memory, pointer: int, since: int, most: int) -> tuple[int, list[Recorded]]:
-    """How many calls one recorder has had, and at most `most` of those after the first `since`."""
+    """How many calls one recorder has had, and at most `most` of those after the first `since`.
+
+    Raises `Unreadable` if the rank moved or overwrote the entries meanwhile.
+    """
     if not (recorder := memory.word(pointer)):
         return 0, []
     issued, entries = _entries(memory, recorder, since, most)
-    found = []
-    for entry in entries:
-        with contextlib.suppress(Unreadable):
-            found.append(Recorded(entry.decode({}), entry.word(_INSTANCE), entry.frames()))
+    found = [Recorded(entry.decode({}), entry.word(_INSTANCE), entry.frames()) for entry in entries]
     return issued, found
 
 

@@ -110,7 +110,9 @@ class Comparer:
                         if f.tracked.member.pid not in self._tracker.alive
                     )
                 )
-                if any(_got_past(follower, call) for follower, call in sides):
+                if _may_be_unrelated(sides):
+                    self._suspects.remove(suspect)
+                elif any(_got_past(follower, call) for follower, call in sides):
                     self._suspects.remove(suspect)
                     yield _snapshot_of(sides)
 
@@ -142,6 +144,13 @@ def _same_job(one: _Follower, its_call: Collective, other: _Follower, call: Coll
     )
     together = meetings[0] == meetings[1] if all(meetings) else related
     return overlap and together and first is not second
+
+
+def _may_be_unrelated(sides: _Sides) -> bool:
+    """Groups of one name are told apart by counting them, and sampling can miss one."""
+    skipped = any(follower.reader.has_skipped for follower, _ in sides)
+    counts = {follower.reader.renewals(call) for follower, call in sides}
+    return len(counts) > 1 or (skipped and counts != {0})
 
 
 def _got_past(follower: _Follower, call: Collective) -> bool:
