@@ -322,7 +322,7 @@ def _kind(call: Collective) -> str:
 
 def _has_own_failure(process: Process) -> bool:
     ending = process.ending
-    return bool(ending and (ending.crash or ending.raised)) and not symptom_of(process)
+    return bool(ending and ending.is_explained) and not symptom_of(process)
 
 
 def _call_name(call: Collective) -> str:

@@ -61,12 +61,12 @@ def job_failure(status: int) -> Finding:
 
 def _is_bare_status(process: Process) -> bool:
     ending = _ending(process)
-    return not (ending.crash or ending.raised) and (process.exit_status or 0) > 0
+    return not ending.is_explained and (process.exit_status or 0) > 0
 
 
 def _has_failed(process: Process) -> bool:
     ending = process.ending
-    signs = ending and (ending.crash or ending.raised or ending.unannounced)
+    signs = ending and (ending.is_explained or ending.unannounced)
     return ending is not None and bool(signs or process.exit_status)
 
 
@@ -94,7 +94,7 @@ def _followed_a_time_out(job: Job, process: Process) -> bool:
 
 def _was_torn_down(process: Process) -> bool:
     ending = _ending(process)
-    silent = not (ending.crash or ending.raised or ending.out_of_memory)
+    silent = not (ending.is_explained or ending.out_of_memory)
     return silent and (process.exit_status in _TEARDOWN or process.exit_status is None)
 
 

@@ -71,11 +71,10 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
                 futex = next(iter(watched.syscall.arguments), 0)
                 call = with_peer(call, target.memory, futex, member.rank, torch_state.groups)
         threads.append(replace(thread, call=call))
-    caught = int(procfs.fields(f"/proc/{watch.pid}/status")["SigCgt"], 16)
     process = replace(
         bare_process(member, state),
         threads=tuple(threads),
-        handles_signals=any(caught >> number - 1 & 1 for number in _WAKING_SIGNALS),
+        handles_signals=not procfs.signals(watch.pid, "SigCgt").isdisjoint(_WAKING_SIGNALS),
         wrote_output=watch.wrote_output,
     )
     if member.role is not Role.RANK:

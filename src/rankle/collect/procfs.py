@@ -73,6 +73,12 @@ def fields(path: str) -> dict[str, str]:
     return {name: value.strip() for name, _, value in pairs}
 
 
+def signals(pid: int, field: str) -> set[int]:
+    """One of the masks of /proc/PID/status, such as `SigCgt`."""
+    mask = int(fields(f"/proc/{pid}/status")[field], 16)
+    return {number for number in range(1, 65) if mask >> number - 1 & 1}
+
+
 def inner_id(pid: int, tid: int) -> int:
     """A thread's id in its own pid namespace, which is the one found in its memory."""
     try:

@@ -71,7 +71,7 @@ class Source:
 
 
 def _safe(text: str) -> str:
-    return secrets.mask(text[: 4 * _LONGEST_LINE])[:_LONGEST_LINE]
+    return secrets.excerpt(text, _LONGEST_LINE)
 
 
 def _child_around(node: ast.AST, line: int) -> ast.AST | None:

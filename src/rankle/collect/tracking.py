@@ -101,7 +101,7 @@ class Tracked:
         advanced, self.issued = issued != self.issued, issued
         if not advanced and not self.passive:
             details = details, self._sample_kernel(has_children=has_children)
-        if advanced or place != self._place or not self.still_since:
+        if advanced or place != self._place:
             self.still_since = now
         if advanced or (place, details) != (self._place, self._details):
             self.unchanged_since = now

@@ -33,6 +33,11 @@ def mask(text: str) -> str:
     return text
 
 
+def excerpt(text: str, longest: int) -> str:
+    """Masks past the cut, so that a secret which straddles it is still recognised."""
+    return mask(text[: 4 * longest])[:longest]
+
+
 def mask_command(arguments: Sequence[str]) -> str:
     words = [
         MASK if _SECRET_FLAG.fullmatch(before) and not word.startswith("--") else mask(word)

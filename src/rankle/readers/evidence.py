@@ -206,7 +206,7 @@ def _node(origin: Origin) -> Hashable:
 def _safe(text: str) -> str:
     if len(text) < 12 and text.isalnum():
         return text
-    return secrets.mask(text.strip()[: 4 * _LONGEST_TEXT])[:_LONGEST_TEXT]
+    return secrets.excerpt(text.strip(), _LONGEST_TEXT)
 
 
 def _writer(speaker: Speaker) -> str:

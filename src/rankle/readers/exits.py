@@ -127,7 +127,7 @@ class ExitReader(TextReader):
 
     def _what(self, line: Line, match: re.Match[str]) -> None:
         if speaker := self._aborting.pop(line.origin, None):
-            message = secrets.mask(match[1][: 4 * _LONGEST_MESSAGE])[:_LONGEST_MESSAGE]
+            message = secrets.excerpt(match[1], _LONGEST_MESSAGE)
             add_ending(speaker, Ending(crash=Crash(int(signal.SIGABRT), message=message)))
 
     def _torchrun(self, line: Line, match: re.Match[str]) -> None:

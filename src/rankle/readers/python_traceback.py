@@ -66,7 +66,7 @@ class TracebackParser:
         elif self._expects_source:
             last, self._expects_source = self._frames[-1], False
             if cpython.is_user_file(last.file or "") and (line[0].isspace() or not self._indent):
-                source = secrets.mask(line.strip()[: 4 * _LONGEST_SOURCE])[:_LONGEST_SOURCE]
+                source = secrets.excerpt(line.strip(), _LONGEST_SOURCE)
                 self._frames[-1] = replace(last, source=source)
         else:
             return False
@@ -80,7 +80,7 @@ class TracebackParser:
         outdented = len(line) - len(text) < self._indent
         if not (outdented or (not self._indent and _ERROR_NAME.search(match[1]))):
             return None
-        message = secrets.mask((match[2] or "")[: 4 * _LONGEST_MESSAGE])[:_LONGEST_MESSAGE]
+        message = secrets.excerpt(match[2] or "", _LONGEST_MESSAGE)
         return Raised(match[1], message, uncaught=True)
 
     def _keep(self, raised: Raised) -> None:

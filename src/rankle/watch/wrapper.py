@@ -19,6 +19,7 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
+from rankle.collect import procfs
 from rankle.model.report import SCHEMA_VERSION, Report, Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
 from rankle.watch.forking import adopt_orphans, fork, keep_only
@@ -39,12 +40,6 @@ _MOST_RELAY_RESTARTS = 100
 
 def run(command: Sequence[str], options: Options) -> NoReturn:
     _Wrapper(command, options).run()
-
-
-def _signals_in(pid: int | str, field: str) -> set[int]:
-    with open(f"/proc/{pid}/status") as status:
-        mask = next(int(line.split()[1], 16) for line in status if line.startswith(field))
-    return {number for number in range(1, 65) if mask >> number - 1 & 1}
 
 
 class _Wrapper:
@@ -141,7 +136,7 @@ class _Wrapper:
     def _job_got_it_too(self, number: int) -> bool:
         time.sleep(0.05)
         try:
-            if self._witness is None or number not in _signals_in(self._witness, "ShdPnd"):
+            if self._witness is None or number not in procfs.signals(self._witness, "ShdPnd"):
                 return False
             os.kill(self._witness, signal.SIGKILL)
             self._start_witness()
@@ -203,11 +198,10 @@ class _Wrapper:
     @staticmethod
     def _state(pid: int) -> str:
         try:
-            with open(f"/proc/{pid}/stat", "rb") as stat:
-                fields = stat.read().rpartition(b") ")[2].split()
+            stat = procfs.stat(pid)
         except OSError:
             return "X"
-        return "S" if fields[0] == b"Z" and int(fields[17]) > 1 else fields[0].decode()
+        return "S" if stat.state == "Z" and not stat.exited else stat.state
 
     def _job_is_zombie(self) -> bool:
         return self._state(self._job) == "Z"

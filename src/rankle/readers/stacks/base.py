@@ -43,7 +43,7 @@ class Stack:
         """Gives the last Python frame its line of source."""
         last = self.python[-1] if self.python else None
         if last and not last.source and cpython.is_user_file(last.file or ""):
-            text = secrets.mask(source.strip()[: 4 * _LONGEST_SOURCE])[:_LONGEST_SOURCE]
+            text = secrets.excerpt(source.strip(), _LONGEST_SOURCE)
             self.python[-1] = Frame(last.function, last.file, last.line, source=text)
 
     def thread(self) -> Thread:
