@@ -99,7 +99,8 @@ class Cause:
         """One line for each distinct wait, from the root outwards."""
         steps: dict[tuple[str, str, bool], list[int]] = defaultdict(list)
         for actor in actors:
-            text = self.doing(actor) + phrases.at(actor) + self._basis(actor)
+            text = self.doing(actor) + phrases.inside(actor) + phrases.at(actor)
+            text += self._basis(actor)
             if actor.leads_rank and actor.rank is not None:
                 steps["", text, actor.rank in self.ranks].append(actor.rank)
             else:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from rankle.analysis import phrases
 from rankle.analysis.nodes import Actor
-from rankle.knowledge import catalog
+from rankle.knowledge import catalog, lightning, torch
+from rankle.knowledge.framework import any_at
 from rankle.model.threads import Frame
 from rankle.model.wording import ranks_do
 
@@ -22,6 +23,12 @@ class Fork:
         return next((line for line in self.mine.loops if line not in self.theirs.loops), None)
 
     @property
+    def loop_left_by_them(self) -> int | None:
+        """A loop that only mine is in, and that theirs has come out of below."""
+        line = self.loop_only_mine if self.same_branch else None
+        return line if line and (self.mine.line or 0) < (self.theirs.line or 0) else None
+
+    @property
     def same_branch(self) -> bool:
         return self.mine.guard == self.theirs.guard
 
@@ -36,11 +43,43 @@ def fork_between(one: Actor, other: Actor) -> Fork | None:
     return None
 
 
+def beyond(one: Actor, other: Actor) -> list[Frame]:
+    """The user's frames below all of another thread's: a hook that a framework has called."""
+    mine, theirs = (catalog.user_frames(actor.thread.python)[::-1] for actor in (one, other))
+    return mine[len(theirs) :] if theirs and mine[: len(theirs)] == theirs else []
+
+
 def branch_facts(ranks: Iterable[int], actor: Actor, other: Actor) -> list[str]:
-    fork = fork_between(actor, other)
-    if fork is None or fork.same_branch or not fork.mine.guard:
+    """The branch that one thread took and the other is not in, wherever in its stack that is."""
+    mine, theirs = actor.thread.python, other.thread.python
+    if not theirs:
         return []
-    return [f"{ranks_do(ranks, 'is')} under `{fork.mine.guard}`, at {phrases.position(fork.mine)}"]
+    if any_at(mine, lightning.RANK_ZERO_ONLY) and not any_at(theirs, lightning.RANK_ZERO_ONLY):
+        return [f"{ranks_do(ranks, 'is')} in a function that is marked `rank_zero_only`"]
+    shared = {(frame.file, frame.function, frame.guard) for frame in theirs}
+    own = [
+        frame
+        for frame in reversed(catalog.user_frames(mine))
+        if frame.guard and (frame.file, frame.function, frame.guard) not in shared
+    ]
+    fork = fork_between(actor, other)
+    # Off the point where the two part, most branches have nothing to do with their parting.
+    parting = fork.mine if fork else next(iter(beyond(actor, other)), None)
+    telling = [frame for frame in own if tests_rank(frame) or frame is parting]
+    return [
+        f"{ranks_do(ranks, 'is')} under `{frame.guard}`, at {phrases.position(frame)}"
+        for frame in telling[:2]
+    ]
+
+
+def tests_rank(frame: Frame) -> bool:
+    return torch.TESTS_RANK.search(frame.guard or "") is not None
+
+
+def hidden_advice(actors: Iterable[Actor | None]) -> str | None:
+    """What is known about the first framework function that one of these communicates through."""
+    found = (catalog.hidden_call(actor.thread.python) for actor in actors if actor)
+    return next((hidden.advice for hidden in found if hidden), None)
 
 
 def minority(camps: Sequence[Iterable[int]]) -> list[int]:

@@ -1,12 +1,20 @@
 """Findings for calls that were paired and cannot match."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
 from rankle.analysis import phrases
+from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.cause import Cause, Explanation
-from rankle.analysis.divergence import branch_facts, fork_between, minority
+from rankle.analysis.divergence import branch_facts, fork_between, hidden_advice, minority
 from rankle.analysis.nodes import Actor, Difference, Mismatch, Side
-from rankle.knowledge import torch
+from rankle.knowledge import catalog, torch, torch_parallel
+from rankle.knowledge.framework import any_at
 from rankle.model.report import Certainty, Verdict
-from rankle.model.wording import name_ranks, ranks_do
+from rankle.model.snapshot import DEFAULT_GROUP
+from rankle.model.threads import Frame
+from rankle.model.wording import listed, name_ranks, ranks_do
 
 ADVICE = {
     Difference.OPERATION: (
@@ -32,8 +40,11 @@ def explain_mismatch(cause: Cause, mismatch: Mismatch) -> Explanation:
     odd, usual = sides[0], sides[-1]
     one, other = actors[odd], actors[usual]
     facts = []
+    suspects = [one, other] if len(odd.ranks) == len(usual.ranks) else [one]
     if one and other:
-        facts = branch_facts(odd.ranks, one, other) or branch_facts(usual.ranks, other, one)
+        facts = branch_facts(odd.ranks, one, other)
+        if not facts and (facts := branch_facts(usual.ranks, other, one)):
+            suspects = [other, one]
     facts += [
         f"the `{side.operation}` of {name_ranks(side.ranks)} is DistributedDataParallel's own; "
         "to run a model on some ranks only, call `model.module`"
@@ -55,9 +66,104 @@ def explain_mismatch(cause: Cause, mismatch: Mismatch) -> Explanation:
             Certainty.LIKELY,
         )
     code, headline = describe_mismatch(mismatch)
+    advice = ADVICE[mismatch.difference]
+    if mismatch.difference is Difference.OPERATION:
+        advice = hidden_advice(suspects) or advice
+    elif one and other and _from_different_lines(mismatch, one, other):
+        code, headline = "collective-mismatch", f"{headline}, from different lines"
+        advice = hidden_advice(suspects) or ADVICE[Difference.OPERATION]
+    if mismatch.group not in (None, DEFAULT_GROUP):
+        member = cause.job.ranks.get(odd.ranks[0])
+        headline += f", in {phrases.group_name(mismatch.group, member)}"
+    first = _places_of([a for a in suspects[:1] if a and a.rank in culprits])
+    return Explanation(code, Verdict.DEADLOCK, headline, advice, culprits, facts, first)
+
+
+def explain_crossed_calls(cause: Cause, explanation: Explanation) -> Explanation:
+    """Adds, to a cycle of calls between ranks, what the ranks' places in their code say."""
+    if not all(actor.leads_rank and blocked_call(actor) for actor in cause.actors):
+        return explanation
+    if pipeline := _uneven_pipeline(cause):
+        return pipeline
+    everyone = [actor for actor in (*cause.actors, *cause.victims) if actor.leads_rank]
+    camps: dict[Frame | None, list[Actor]] = defaultdict(list)
+    for actor in everyone:
+        camps[actor.frame].append(actor)
+    ordered = sorted(camps.values(), key=len)
+    usual = ordered[-1]
+    for camp in ordered[:-1]:
+        ranks = [actor.rank or 0 for actor in camp]
+        if camp[0] in cause.actors and (facts := branch_facts(ranks, camp[0], usual[0])):
+            return replace(
+                explanation,
+                help=hidden_advice(camp[:1]) or explanation.help,
+                facts=list(dict.fromkeys([*facts, *explanation.facts])),
+                first_places=explanation.first_places or _places_of(camp[:1]),
+            )
+    return replace(explanation, help=hidden_advice(_in_schedules(cause)) or explanation.help)
+
+
+def _in_schedules(cause: Cause) -> list[Actor]:
+    return [a for a in cause.actors if any_at(a.thread.python, torch_parallel.SCHEDULES)]
+
+
+def _uneven_pipeline(cause: Cause) -> Explanation | None:
+    """A schedule pairs its own sends and receives, if every stage is told to do as much."""
+    counts: dict[int, list[int]] = defaultdict(list)
+    for actor in cause.actors:
+        if actor.process.microbatches and actor.rank is not None:
+            counts[actor.process.microbatches].append(actor.rank)
+    stepping = _in_schedules(cause)
+    advice = hidden_advice(stepping) or UNEVEN_ADVICE
+    if len(counts) > 1:
+        # The cycle may hold only two neighbours; the stages that wait for it show the usual count.
+        for actor in cause.victims:
+            if actor.leads_rank and actor.process.microbatches and actor.rank is not None:
+                counts[actor.process.microbatches].append(actor.rank)
+        camps = sorted(counts.items(), key=lambda camp: len(camp[1]))
+        sides = listed([ranks_do(ranks, f"has {count}") for count, ranks in camps], 3)
+        return Explanation(
+            "microbatch-mismatch",
+            Verdict.DEADLOCK,
+            f"the stages of a pipeline disagree on the number of micro-batches: {sides}",
+            advice,
+            minority(list(counts.values())),
+            [EVEN_SIDES] * (len(camps[-2][1]) == len(camps[-1][1])),
+        )
+    others = [actor for actor in cause.actors if actor not in stepping]
+    forks = [fork_between(stepping[0], actor) for actor in others] if stepping else []
+    if not forks or not all(fork and fork.loop_left_by_them for fork in forks):
+        return None
+    behind, ahead = ([actor.rank or 0 for actor in side] for side in (stepping, others))
+    line = forks[0] and forks[0].loop_left_by_them
     return Explanation(
-        code, Verdict.DEADLOCK, headline, ADVICE[mismatch.difference], culprits, facts
+        "uneven-steps",
+        Verdict.DEADLOCK,
+        f"the stages of a pipeline ran uneven numbers of steps: "
+        f"{ranks_do(ahead, f'has left the loop at line {line}')}, "
+        f"and {ranks_do(behind, 'is still in it')}",
+        advice,
+        minority([behind, ahead]),
+        [EVEN_SIDES] * (len(behind) == len(ahead)),
+        at_most=Certainty.LIKELY,
     )
+
+
+def _from_different_lines(mismatch: Mismatch, one: Actor, other: Actor) -> bool:
+    """Calls that only share their name, as when an extra `all_reduce` meets the gradients'."""
+    for actor in (one, other):
+        calls = actor.process.history.calls if actor.process.history else ()
+        # A rank that has issued more since may be anywhere by now.
+        last = next((call for call in reversed(calls) if call.group == mismatch.group), None)
+        if last is None or last.sequence != mismatch.sequence or not actor.frame:
+            return False
+    stepping = {torch.in_data_parallel_step(actor.thread) for actor in (one, other)}
+    hidden = {catalog.hidden_call(actor.thread.python) for actor in (one, other)}
+    return one.frame != other.frame and (len(stepping) > 1 or len(hidden) > 1)
+
+
+def _places_of(actors: Sequence[Actor | None]) -> list[tuple[Actor, Frame]]:
+    return [(actor, actor.frame) for actor in actors if actor and actor.frame]
 
 
 def describe_mismatch(mismatch: Mismatch) -> tuple[str, str]:
@@ -94,7 +200,7 @@ def _uneven_steps(odd: Side, usual: Side, actors: dict[Side, Actor | None]) -> s
             if not fork.same_branch or line is None or not (in_earlier_loop or only_one_steps):
                 continue
             loop = f"the loop at line {line}"
-        elif only_one_steps:
+        elif only_one_steps and not branch_facts(ahead.ranks, other, one):
             loop = "the training loop"
         else:
             continue

@@ -7,7 +7,7 @@ import signal
 from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.graph import WaitGraph
 from rankle.analysis.nodes import Absentee, Actor, Anyone, Meeting, Mismatch, Node
-from rankle.knowledge import catalog, cpython, glibc, torch
+from rankle.knowledge import catalog, cpython, glibc, torch, torch_parallel
 from rankle.knowledge.framework import any_at
 from rankle.model.report import Place
 from rankle.model.snapshot import DEFAULT_GROUP, Process, Role, State
@@ -101,12 +101,26 @@ def place(actor: Actor, frame: Frame) -> Place:
     )
 
 
-def group_name(group: str | None) -> str:
-    return "the default group" if group in (None, DEFAULT_GROUP) else f"group {group}"
+def group_name(group: str | None, member: Process | None = None) -> str:
+    """`member` is a process of the group, which knows what it is called and who is in it."""
+    if group in (None, DEFAULT_GROUP):
+        return "the default group"
+    known = next((each for each in member.groups if each.name == group), None) if member else None
+    if known is None:
+        return f"group {group}"
+    label = torch_parallel.mesh_dimension(known.description) or known.description
+    return f"group {f'`{label}`' if label else group} ({name_ranks(known.members)})"
 
 
-def call_number(group: str | None, sequence: int | None) -> str:
-    return group_name(group) if sequence is None else f"call {sequence} of {group_name(group)}"
+def call_number(group: str | None, sequence: int | None, member: Process | None = None) -> str:
+    named = group_name(group, member)
+    return named if sequence is None else f"call {sequence} of {named}"
+
+
+def inside(actor: Actor) -> str:
+    """Names the framework's function that made the call which a thread waits in."""
+    hidden = catalog.hidden_call(actor.thread.python) if blocked_call(actor) else None
+    return f", inside {hidden.name}" if hidden else ""
 
 
 def exception(raised: Raised) -> str:
@@ -160,11 +174,12 @@ def _in_call(actor: Actor, targets: list[Node]) -> str:
         side = next((each for each in target.sides if actor.rank in each.ranks), None)
         operation = f"`{side.operation if side else call.operation}`"
         passes = f" with {side.detail}" if side and side.detail else ""
-        return f"waits in {operation}{passes} ({call_number(target.group, target.sequence)})"
+        number = call_number(target.group, target.sequence, actor.process)
+        return f"waits in {operation}{passes} ({number})"
     if isinstance(target, Meeting):
         which = ""
         if target.kind is CallKind.COLLECTIVE:
-            which = f" ({call_number(target.group, target.sequence)})"
+            which = f" ({call_number(target.group, target.sequence, actor.process)})"
         elif target.kind is CallKind.NEW_GROUP and call.members:
             which = f" (of {name_ranks(call.members)})"
         whom = f" for {name_ranks(target.absent)}" if target.absent else ""

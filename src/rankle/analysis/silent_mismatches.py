@@ -32,7 +32,7 @@ def _finding(
     code, headline = describe_mismatch(mismatch)
     sides = sorted(mismatch.sides, key=lambda side: (len(side.ranks), side.ranks))
     culprits = minority([side.ranks for side in sides])
-    number = phrases.call_number(mismatch.group, mismatch.sequence)
+    number = phrases.call_number(mismatch.group, mismatch.sequence, job.ranks[min(calls)])
     facts, places = [], []
     for side in sides[:4]:
         rank = min(side.ranks)

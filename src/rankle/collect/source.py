@@ -8,7 +8,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from rankle.collect import procfs
-from rankle.knowledge import cpython, secrets
+from rankle.knowledge import cpython, secrets, torch
 from rankle.model.threads import Frame
 
 _LARGEST_FILE = 2 << 20
@@ -36,7 +36,9 @@ class Source:
             elif isinstance(node, ast.If) and frame.line >= node.body[0].lineno:
                 in_else = frame.line > (node.body[-1].end_lineno or 0)
                 test = ast.unparse(node.test)
-                guard = f"if not ({test})" if in_else else f"if {test}"
+                # A test of the rank says more than any branch inside it.
+                if torch.TESTS_RANK.search(test) or not torch.TESTS_RANK.search(guard or ""):
+                    guard = f"if not ({test})" if in_else else f"if {test}"
         text = self.lines[frame.line - 1].strip()
         return replace(frame, source=_safe(text), loops=tuple(loops), guard=guard and _safe(guard))
 

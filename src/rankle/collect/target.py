@@ -100,6 +100,9 @@ _VERSIONS = {
     "torch": ("torch.version", "__version__"),
     "cuda": ("torch.version", "cuda"),
     "numpy": ("numpy", "__version__"),
+    "lightning": ("lightning", "__version__"),
+    "accelerate": ("accelerate", "__version__"),
+    "transformers": ("transformers", "__version__"),
     "horovod": ("horovod", "__version__"),
     "mpi4py": ("mpi4py", "__version__"),
 }

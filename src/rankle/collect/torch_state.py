@@ -1,17 +1,21 @@
 """What torch.distributed keeps in Python, and the recorder lacks: groups, peers, rendezvous."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from rankle.collect.cpython.interpreter import LiveFrame
+from rankle.collect.cpython.interpreter import LiveFrame, ThreadState
 from rankle.collect.cpython.objects import Object
+from rankle.collect.memory import Unreadable
 from rankle.collect.target import Target
-from rankle.knowledge import torch
+from rankle.knowledge import secrets, torch, torch_parallel
 from rankle.model.snapshot import DEFAULT_GROUP, Group
 from rankle.model.threads import Call, CallKind
 
 _MODULE = "torch.distributed.distributed_c10d"
+_LONGEST_DESCRIPTION = 80
+_PRINTABLE_STRING = re.compile(rb"[ -~]+\0")
 
 
 class TorchState:
@@ -23,10 +27,11 @@ class TorchState:
         self.rank: int | None = None
         for group, members in self._table("_pg_group_ranks"):
             ranks = tuple(rank.integer() or 0 for rank, _ in members.entries())
+            index, description = _identity(group, len(ranks))
             if not self._groups:
-                self.rank = _rank_in(group, len(ranks))
+                self.rank, description = index, ""
             name = names.get(group.address, "") if self._groups else DEFAULT_GROUP
-            self._groups[group.address] = Group(name, ranks)
+            self._groups[group.address] = Group(name, ranks, description)
 
     def _table(self, name: str) -> list[tuple[Object, Object]]:
         return self._globals[name].entries() if name in self._globals else []
@@ -80,12 +85,42 @@ def _peer(frame: LiveFrame, group: Group) -> int | None:
     return None
 
 
-def _rank_in(group: Object, size: int) -> int | None:
-    """`rank_` and `size_` lie side by side early in c10d::ProcessGroup, after its counts."""
+def _identity(group: Object, size: int) -> tuple[int | None, str]:
+    """The process's rank in a group, and the group's description.
+
+    `rank_` and `size_` lie side by side early in c10d::ProcessGroup, after its counts.
+    `pg_desc_` follows the backend's type, and in older releases the options too.
+    """
     native = group.field(16)  # The first value pointer of a pybind11 instance.
-    words = [native.word(offset) for offset in range(16, 64, 8)]
-    # Two 8-byte counts, in older releases, cannot look like this: their upper halves are zero.
-    return next((w & 0xFFFFFFFF for w in words if w >> 32 == size > w & 0xFFFFFFFF), None)
+    for offset in range(16, 64, 8):
+        # Two 8-byte counts, in older releases, cannot look like this: their upper halves are zero.
+        if (word := native.word(offset)) >> 32 == size > word & 0xFFFFFFFF:
+            text = _string_at(native, offset + 16) or _string_at(native, offset + 24)
+            return word & 0xFFFFFFFF, "" if text == "undefined" else secrets.mask(text)
+    return None, ""
+
+
+def _string_at(native: Object, offset: int) -> str:
+    """A std::string of libstdc++, or nothing if the words there do not look like one."""
+    start, length = native.word(offset), native.word(offset + 8)
+    if not 0 < length <= _LONGEST_DESCRIPTION:
+        return ""
+    try:
+        data = native.heap.memory.read(start, length + 1)
+    except Unreadable:
+        return ""
+    return data[:-1].decode() if _PRINTABLE_STRING.fullmatch(data) else ""
+
+
+def microbatches(threads: Iterable[ThreadState]) -> int | None:
+    """Those of the pipeline schedule that a thread is inside."""
+    counts = (
+        frame.local("self").attribute("_n_microbatches").integer()
+        for thread in threads
+        for frame in thread.frames
+        if torch_parallel.SCHEDULES.matches(frame.described)
+    )
+    return next(filter(None, counts), None)
 
 
 def rendezvous_arguments(frames: Sequence[LiveFrame]) -> tuple[int | None, int | None, str]:

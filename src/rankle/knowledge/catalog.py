@@ -4,12 +4,29 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
-from rankle.knowledge import cpython, glibc, gloo, horovod, mpi, nccl, torch
-from rankle.knowledge.framework import Symptom, any_at, any_named
+from rankle.knowledge import (
+    cpython,
+    glibc,
+    gloo,
+    horovod,
+    huggingface,
+    lightning,
+    mpi,
+    nccl,
+    torch,
+    torch_parallel,
+)
+from rankle.knowledge.framework import HiddenCall, Symptom, any_at, any_named
 from rankle.model.threads import Call, Frame, Motion, Thread, WaitKind
 
 # The innermost launcher comes first: torchrun under srun gives the ranks, not srun.
-FRAMEWORKS = tuple(module.FRAMEWORK for module in (torch, horovod, gloo, nccl, mpi, cpython, glibc))
+FRAMEWORKS = tuple(
+    module.FRAMEWORK
+    for module in (
+        *(torch, horovod, gloo, nccl, mpi, cpython, glibc),
+        *(torch_parallel, lightning, huggingface),
+    )
+)
 
 
 def _either(patterns: Iterable[str]) -> re.Pattern[str]:
@@ -24,6 +41,7 @@ _NATIVE_RESTS = _either(name for known in FRAMEWORKS for name in known.native_re
 _SERVICE_LIBRARIES = _either(name for known in FRAMEWORKS for name in known.service_libraries)
 _TRANSPORTS = _either(name for known in FRAMEWORKS for name in known.transports)
 _LAUNCHERS = _either(name for known in FRAMEWORKS for name in known.launchers)
+_HIDDEN_CALLS = tuple(call for known in FRAMEWORKS for call in known.hidden_calls)
 _SYMPTOMS = [(kind, re.compile(text)) for known in FRAMEWORKS for kind, text in known.symptoms]
 
 _BUSY = 0.05
@@ -34,6 +52,13 @@ def call_of(thread: Thread) -> Call | None:
     """The communication call that a thread is inside."""
     calls = (known.call_of(thread) for known in FRAMEWORKS if known.call_of)
     return thread.call or next(filter(None, calls), None)
+
+
+def hidden_call(frames: Sequence[Frame]) -> HiddenCall | None:
+    """The function, nearest to the user's own line, through which a stack came to communicate."""
+    inside = list(takewhile(lambda frame: not user_frames([frame]), frames))
+    found = (call for f in reversed(inside) for call in _HIDDEN_CALLS if any_at([f], *call.sites))
+    return next(found, None)
 
 
 def rests(python: Sequence[Frame], native: Sequence[Frame]) -> bool:

@@ -9,7 +9,7 @@ from rankle.knowledge.framework import Framework, any_at, site
 from rankle.model.threads import Frame, WaitKind
 
 _STANDARD_LIBRARY = re.compile(r"^<frozen |/lib(64)?/python\d\.\d+t?/(?!(site|dist)-packages/)")
-_INSTALLED = re.compile(r"(^|/)(site|dist)-packages/|/bin/[\w-]+$")
+_INSTALLED = re.compile(r"(^|/)(site|dist)-packages/|/bin/[\w-]+$|/torchinductor_[^/]*/")
 _INTERPRETER = re.compile(r"(^|/)(lib)?python[^/]*$|/lib-dynload/|/libffi")
 _SOURCES = re.compile(r"(^|/)(Python|Objects|Modules|Include|Programs)/[\w/.]+\.[ch]$")
 _API = re.compile(r"_?Py[A-Z_]")
@@ -84,6 +84,8 @@ FRAMEWORK = Framework(
         site("concurrent/futures/process.py", "run"),
         site("logging/handlers.py", "dequeue"),
         site("tqdm/_monitor.py", "run"),
+        site("rich/live.py", "run"),
+        site("tensorboardX/event_file_writer.py", "run"),
         site("tensorboard/summary/writer/event_file_writer.py", "run", "_run"),
     ),
     native_rests=(r"^faulthandler_thread$",),

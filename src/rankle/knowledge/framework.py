@@ -42,6 +42,16 @@ class RankVariables:
     local_size: str
 
 
+@dataclass(frozen=True)
+class HiddenCall:
+    """A function that communicates, although the line that calls it does not say so."""
+
+    name: str
+    sites: tuple[PythonSite, ...]
+    advice: str
+    """What to do when only some ranks are in it."""
+
+
 class Symptom(Enum):
     """An error that a rank reports when the fault is another's."""
 
@@ -62,6 +72,7 @@ class Framework:
     """Patterns on functions that move data between ranks."""
     call_of: Callable[[Thread], Call | None] | None = None
     """The communication call that a stack is inside."""
+    hidden_calls: tuple[HiddenCall, ...] = ()
     symptoms: tuple[tuple[Symptom, str], ...] = ()
     """Patterns on error messages. What one matches is quoted in reports."""
     launchers: tuple[str, ...] = ()

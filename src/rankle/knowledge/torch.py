@@ -23,6 +23,11 @@ JOINS_RANKS = (
 )
 WAITS_FOR_BUILD = site("file_baton.py", "wait")
 BUILDS_EXTENSION = site("cpp_extension.py", "_run_ninja_build")
+TESTS_RANK = re.compile(
+    r"(?<![a-z])(rank|master|main_process|(global|process)_zero|process_index|is_main)(?![a-z])",
+    re.IGNORECASE,
+)
+"""The words with which programs and frameworks ask which rank they are."""
 _DATA_PARALLEL = site("torch/nn/parallel/distributed.py")
 _BACKWARD = site("torch/autograd/__init__.py", "backward")
 

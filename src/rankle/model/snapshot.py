@@ -61,6 +61,8 @@ class History(Record, frozen=True):
 class Group(Record, frozen=True):
     name: str
     members: tuple[int, ...]
+    description: str = ""
+    """What its maker called it, such as the dimension of a device mesh."""
 
 
 class Role(Enum):
@@ -107,6 +109,8 @@ class Process(Record, frozen=True):
     history: History | None = None
     groups: tuple[Group, ...] = ()
     groups_created: int | None = None
+    microbatches: int | None = None
+    """Those of the pipeline schedule that it is inside."""
     versions: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
 

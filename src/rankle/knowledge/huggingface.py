@@ -1,0 +1,38 @@
+"""Hugging Face's Accelerate, and the Trainer of Transformers."""
+
+from rankle.knowledge.framework import Framework, HiddenCall, site
+
+_ACCELERATOR = "accelerate/accelerator.py"
+_TRAINER = "transformers/trainer.py"
+
+
+def _for_every_rank(owner: str, file: str, guard: str, *methods: str) -> list[HiddenCall]:
+    return [
+        HiddenCall(
+            f"{owner}'s `{method}`",
+            (site(file, method),),
+            f"call `{method}` on every rank, and keep under `{guard}` only what uses its result "
+            "or writes files",
+        )
+        for method in methods
+    ]
+
+
+FRAMEWORK = Framework(
+    hidden_calls=(
+        *_for_every_rank(
+            *("Accelerate", _ACCELERATOR, "is_main_process"),
+            *("gather", "gather_for_metrics", "reduce", "pad_across_processes", "prepare"),
+            *("wait_for_everyone", "save_state", "load_state", "save_model", "get_state_dict"),
+        ),
+        *_for_every_rank(
+            *("Trainer", _TRAINER, "is_world_process_zero"),
+            *("evaluate", "predict", "save_model"),
+        ),
+        HiddenCall(
+            "Transformers' `generate`",
+            (site("transformers/generation/utils.py", "generate"),),
+            "with a sharded model, call `generate` on every rank and pass `synced_gpus=True`",
+        ),
+    ),
+)
