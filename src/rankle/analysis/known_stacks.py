@@ -2,9 +2,10 @@
 
 from rankle.analysis import phrases
 from rankle.analysis.cause import Cause, Explanation
+from rankle.analysis.fork_handlers import explain_fork_handler, import_chain
 from rankle.analysis.nodes import Actor
 from rankle.analysis.sinks import FORK_ADVICE
-from rankle.knowledge import cpython, glibc, torch
+from rankle.knowledge import cpython, glibc, sanitizers, torch
 from rankle.knowledge.framework import any_at, any_named
 from rankle.model.report import Certainty, Verdict
 from rankle.model.threads import Motion, WaitKind
@@ -13,8 +14,10 @@ _NATIVE_WAITS = (WaitKind.NATIVE, WaitKind.MUTEX, WaitKind.JOIN, WaitKind.SPIN)
 
 
 def explain_known_stack(cause: Cause) -> Explanation | None:
+    if explanation := explain_fork_handler(cause):
+        return explanation
     for actor in cause.actors:
-        for rule in (_build_lock, _fork_handler, _finalizer, _forked_child):
+        for rule in (_build_lock, _inside_sanitizer, _finalizer, _forked_child):
             if not actor.halted and (explanation := rule(cause, actor)):
                 return explanation
     return None
@@ -42,29 +45,31 @@ def _build_lock(cause: Cause, actor: Actor) -> Explanation | None:
     )
 
 
-def _fork_handler(cause: Cause, actor: Actor) -> Explanation | None:
-    frames = actor.thread.native
-    depth = next((i for i, frame in enumerate(frames) if glibc.FORKING.search(frame.function)), 0)
-    if not depth or actor.thread.motion in (Motion.LOOPING, Motion.MOVING):
+def _inside_sanitizer(cause: Cause, actor: Actor) -> Explanation | None:
+    thread, wait = actor.thread, actor.thread.wait
+    blocked = wait and wait.kind in _NATIVE_WAITS and thread.motion is not Motion.MOVING
+    if not (wait and blocked and sanitizers.runs_own_code(thread.native)):
         return None
-    handlers = [f for f in glibc.above_runtime(frames[:depth]) if not glibc.in_sanitizer(f)]
-    if not handlers or (actor.wait_kind not in _NATIVE_WAITS and not glibc.in_sanitizer(frames[0])):
+    if cause.is_cycle and not all(sanitizers.runs_own_code(a.thread.native) for a in cause.actors):
         return None
-    is_blas = any_named(handlers, glibc.BLAS_SHUTDOWN)
-    whose = "OpenBLAS's fork handler" if is_blas else "the fork handler"
-    sanitized = any(map(glibc.in_sanitizer, frames[:depth]))
+    name = sanitizers.name_in(thread.native)
+    advice = (
+        "run the job without the sanitizer to confirm; then try a newer runtime, and keep signal "
+        "handlers and callbacks from entering it"
+    )
+    facts = import_chain(thread.python)
+    if wait.owner_gone:
+        advice = FORK_ADVICE
+        facts.append("a fork copies the runtime's locks as they are, but not their holders")
     return Explanation(
-        "fork-handler",
-        Verdict.DEADLOCK,
-        f"{phrases.name(actor)} is blocked in `fork`, in {whose} "
-        f"`{glibc.short_name(handlers[-1].function)}`" + ", under ThreadSanitizer" * sanitized,
-        "set OPENBLAS_NUM_THREADS=1, so that it has no threads to stop at a fork"
-        if is_blas
-        else "fork before that library starts its threads, or start children with `spawn`",
+        "sanitizer-blocked",
+        Verdict.DEADLOCK if cause.stuck else Verdict.STALL,
+        f"{phrases.name(actor)} is blocked inside the runtime of {name}, "
+        f"called from `{glibc.caller(thread.native)}`",
+        advice,
         cause.ranks,
-        ["the sanitizer holds its own locks across a fork, and the handler needs one"] * sanitized,
-        [(actor, handlers[-1])],
-        Certainty.LIKELY,
+        facts,
+        at_most=Certainty.LIKELY,
     )
 
 

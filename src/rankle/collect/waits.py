@@ -11,6 +11,7 @@ from rankle.collect.lock_waits import FutexWait
 from rankle.collect.memory import Unreadable
 from rankle.collect.procfs import Stat
 from rankle.collect.sampling import Watch, WatchedThread
+from rankle.collect.sanitizer_waits import sanitizer_wait
 from rankle.collect.syscalls import (
     Polled,
     futex_timeout,
@@ -44,9 +45,11 @@ class Waits:
         if thread.motion is Motion.STILL and thread.last.state == "D":
             function = procfs.kernel_function(watch.pid, thread.tid)
             return Wait(WaitKind.KERNEL, function, outside="the kernel")
-        if thread.spins:
-            return Wait(WaitKind.SPIN, glibc.caller(thread.native))
         try:
+            if in_sanitizer := sanitizer_wait(watch, thread):
+                return in_sanitizer
+            if thread.spins:
+                return Wait(WaitKind.SPIN, glibc.caller(thread.native))
             wait = self._in_syscall(watch, thread) if thread.syscall else None
         except (Unreadable, OSError):
             return None

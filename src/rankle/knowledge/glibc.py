@@ -21,7 +21,7 @@ REPORTS = re.compile(
 """Functions that only report a failure."""
 FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 YIELDS = re.compile(r"sched_yield|this_thread::yield")
-FORKING = re.compile(r"^_*(GI_+)?(libc_)?fork$|run_(pre)?fork_handlers")
+FORKING = re.compile(r"^_*(GI_+)?(libc_)?fork$|run_(pre|post)?fork_handlers")
 BLAS_SHUTDOWN = re.compile(r"blas_thread_shutdown")
 OPENMP = re.compile(r"^(gomp|GOMP)_|^__kmp")
 BLOCKING = tuple(
@@ -41,7 +41,8 @@ BLOCKING = tuple(
 )
 """The runtime's functions that block, by how."""
 
-_SANITIZER = re.compile(r"^_*(tsan|sanitizer|interceptor)")
+_SANITIZER = re.compile(r"^_+([almt]san|sanitizer|interceptor)(_|::)")
+_SANITIZER_LIBRARY = re.compile(r"^lib([alt]san|clang_rt\.[almt]san)[.-]")
 _RUNTIME_LIBRARY = re.compile(
     r"^(libc|libpthread|libstdc\+\+|libc\+\+|libc\+\+abi|libgcc_s|libm|librt|ld-linux[\w-]*)[.-]"
     r"|^\[vdso\]"
@@ -74,7 +75,11 @@ def is_runtime(frame: Frame) -> bool:
 
 
 def in_sanitizer(frame: Frame) -> bool:
-    return bool(_SANITIZER.search(frame.function)) or library_name(frame).startswith("libtsan")
+    return bool(_SANITIZER.search(frame.function) or _SANITIZER_LIBRARY.search(library_name(frame)))
+
+
+def in_openblas(frame: Frame) -> bool:
+    return "openblas" in library_name(frame)
 
 
 def above_runtime(frames: Sequence[Frame]) -> list[Frame]:
