@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from rankle.analysis import phrases
 from rankle.analysis.job import Job
@@ -11,7 +12,7 @@ from rankle.knowledge import sanitizers
 from rankle.model.clues import Clue
 from rankle.model.report import Certainty, Finding, Place, Verdict
 from rankle.model.threads import Frame
-from rankle.model.wording import name_ranks
+from rankle.model.wording import listed, name_ranks
 
 _MOST_FINDINGS = 20
 _GRAVITY = ("use-after-free", "destroyed-in-use", "data-race", "lock-order-inversion")
@@ -27,11 +28,21 @@ class _Access:
     innermost: str
     frame: Frame | None
     """The first outside the runtime."""
+    uninstrumented: str = ""
+    """The library that made the access, if it is known to be built without the sanitizer."""
+    in_openmp: bool = False
 
     @property
     def who(self) -> str:
         named = self.frame and self.frame.function != "??"
         return f"`{self.frame.function}`" if self.frame and named else "another thread"
+
+    @property
+    def spot(self) -> Hashable:
+        """Ranks may have built one source in different folders."""
+        if self.frame is None:
+            return self.innermost
+        return (self.frame.file or "").rpartition("/")[2], self.frame.line, self.frame.function
 
     @property
     def writes(self) -> bool:
@@ -52,19 +63,52 @@ def read_races(job: Job) -> Reading:
     clues = [clue for clue in job.snapshot.clues if clue.kind == "tsan.report"]
     told_in_full = {_problem(clue) for clue in clues if "first_action" in clue.fields}
     reading = Reading()
-    for clue in clues:
+    if noise := list(filter(_is_noise, clues)):
+        libraries = {each.uninstrumented for clue in noise for each in _accesses(clue)} - {""}
+        reading.notes.append(
+            f"{sum(clue.count for clue in noise)} of ThreadSanitizer's reports were set aside: "
+            f"it cannot see how uninstrumented code ({listed(sorted(libraries), 3)}) synchronises"
+        )
+    for clue in filterfalse(_is_noise, clues):
         # Whichever access comes second is reported first, so their order tells nothing.
-        spots = frozenset(access.frame or access.innermost for access in _accesses(clue))
+        spots = frozenset(access.spot for access in _accesses(clue))
         if spots or _problem(clue) not in told_in_full:
             alike[_problem(clue), spots].append(clue)
-    findings = [_finding(each) for each in alike.values() if _problem(each[0]) != "thread leak"]
-    if len(findings) < len(alike):
+    groups = _with_lost_stacks_merged(list(alike.values()))
+    findings = [_finding(each) for each in groups if _problem(each[0]) != "thread leak"]
+    if len(findings) < len(groups):
         reading.notes.append("ThreadSanitizer saw a thread that was never joined, which is no race")
     findings.sort(key=lambda finding: (*_GRAVITY, finding.code).index(finding.code))
+    findings.sort(key=lambda finding: finding.certainty is Certainty.POSSIBLE)
     reading.judged = [Judged(Verdict.FAILURE, finding) for finding in findings[:_MOST_FINDINGS]]
     if more := len(findings[_MOST_FINDINGS:]):
         reading.notes.append(f"ThreadSanitizer reported {more} more distinct problems")
     return reading
+
+
+def _is_noise(clue: Clue) -> bool:
+    """Whether no access of a report is known to come from instrumented code."""
+    accesses = [access for access in _accesses(clue) if access.innermost]
+    return bool(accesses) and all(access.uninstrumented for access in accesses)
+
+
+def _with_lost_stacks_merged(groups: list[list[Clue]]) -> list[list[Clue]]:
+    """The sanitizer forgets old stacks, so one rank may give both lines and another only one."""
+    spots = [[each.spot for each in _accesses(group[0])] for group in groups]
+    whole = {
+        (_problem(group[0]), spot): group
+        for group, its_spots in zip(groups, spots, strict=True)
+        if all(its_spots)
+        for spot in its_spots
+    }
+    kept = []
+    for group, its_spots in zip(groups, spots, strict=True):
+        known = None if all(its_spots) else next(filter(None, its_spots), None)
+        if fuller := whole.get((_problem(group[0]), known)):
+            fuller += group
+        else:
+            kept.append(group)
+    return kept
 
 
 def _problem(clue: Clue) -> str:
@@ -79,9 +123,12 @@ def _accesses(clue: Clue) -> list[_Access]:
             for name in ("action", "thread", "innermost", "function", "file", "line")
         )
         number = int(line[:9]) if line.isdecimal() else None
-        frame = Frame(function, file or None, number) if function else None
+        source, uninstrumented, openmp = (
+            clue.fields.get(f"{side}_{name}", "") for name in ("source", "uninstrumented", "openmp")
+        )
+        frame = Frame(function, file or None, number, source=source or None) if function else None
         if action or innermost:
-            found.append(_Access(action, thread, innermost, frame))
+            found.append(_Access(action, thread, innermost, frame, uninstrumented, bool(openmp)))
     return found
 
 
@@ -102,16 +149,22 @@ def _finding(clues: Sequence[Clue]) -> Finding:
     is_potential = code == "lock-order-inversion"
     if is_potential:
         facts.append("both orders were seen; the report does not show that this run deadlocked")
+    certainty = Certainty.LIKELY if is_potential else Certainty.PROVEN
+    unseen = [each.uninstrumented for each in accesses if each.uninstrumented]
+    unseen += ["the OpenMP runtime" for each in accesses if each.in_openmp]
+    if unseen:
+        certainty = Certainty.POSSIBLE
+        facts.append(f"{unseen[0]} may order the two in a way that the sanitizer cannot see")
     frames = dict.fromkeys(access.frame for access in accesses if access.frame)
     return Finding(
         code=code,
         headline=headline,
-        certainty=Certainty.LIKELY if is_potential else Certainty.PROVEN,
+        certainty=certainty,
         culprit_ranks=ranks,
         waiting_ranks=(),
         places=tuple(
-            Place(min(ranks, default=None), frame.file, frame.line, frame.function, ranks=ranks)
-            for frame in frames
+            Place(min(ranks, default=None), f.file, f.line, f.function, None, f.source, ranks)
+            for f in frames
         ),
         evidence=tuple(facts),
         help=advice,

@@ -90,6 +90,16 @@ def run(
     preload: Annotated[
         bool, typer.Option(help="Load Rankle's small library into the job, to catch crashes.")
     ] = True,
+    sanitize: Annotated[
+        str | None,
+        typer.Option(
+            metavar="thread", help="Run the job's Python under ThreadSanitizer, to find races."
+        ),
+    ] = None,
+    sanitizer_runtime: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The libtsan.so to use, instead of looking for one."),
+    ] = None,
     json: JsonOption = None,
     save: SaveOption = None,
     stacks: StacksOption = False,
@@ -106,7 +116,13 @@ def run(
 
     if timeout is not None and not timeout > 0:
         raise RankleError("--timeout must be a positive number of seconds")
-    wrapper.run(command, Options(Outputs(json, save, stacks), folder, keep, timeout, preload))
+    if sanitize not in (None, "thread"):
+        raise RankleError(f"--sanitize takes `thread`, not `{sanitize}`")
+    if sanitizer_runtime and not sanitize:
+        raise RankleError("--sanitizer-runtime needs --sanitize thread")
+    outputs = Outputs(json, save, stacks)
+    options = Options(outputs, folder, keep, timeout, preload, bool(sanitize), sanitizer_runtime)
+    wrapper.run(command, options)
 
 
 @app.command()

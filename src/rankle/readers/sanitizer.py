@@ -1,12 +1,18 @@
 """ThreadSanitizer's reports."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rankle.knowledge import glibc, sanitizers
+from rankle.model.clues import Clue
 from rankle.model.threads import Frame
 from rankle.readers.evidence import Evidence, Origin
 from rankle.readers.reader import Line, TextReader
+
+SIDES = ("first", "second")
+Instrumented = Callable[[str], bool | None]
+"""Whether the library at a path was built with the sanitizer, if that can be told."""
 
 _HEADER = re.compile(r"WARNING: ThreadSanitizer: (.{1,100}?)(?: \(pid=\d+\)|$)")
 _SUMMARY = re.compile(
@@ -23,7 +29,7 @@ _ACQUISITION = re.compile(
 _LOCATION = re.compile(r"Location is (.{1,200}?)(?: at 0x| allocated by| created by|\.?$)")
 _OTHER_STACK = re.compile(r"(?:Thread T\d|Mutex M\d|As if synchronized|and:)")
 _FRAME = re.compile(r"#(\d{1,4}) +(?:0x[0-9a-f]+ +(?:in )?)?(.+)")
-_MODULE = re.compile(r" ?\(([^()\s]+)\+0x[0-9a-f]+\)$")
+_MODULE = re.compile(r" ?\((/[^()]+|[^()\s]+)\+0x[0-9a-f]+\)$")
 _POSITION = re.compile(r"(\S+?):(\d{1,9})(?::\d+)?")
 _LONGEST_FRAME = 2000
 _MOST_FRAMES = 64
@@ -38,8 +44,13 @@ class _Access:
     thread: str = ""
     frames: list[Frame] = field(default_factory=list)
 
-    def fields(self, side: str) -> dict[str, object]:
+    def fields(self, side: str, instrumented: Instrumented) -> dict[str, object]:
         own = next((f for f in self.frames if not sanitizers.is_runtime(f)), Frame(""))
+        # Instrumented code reports its own accesses. Other code shows only through a library call.
+        through_call = bool(self.frames) and sanitizers.is_runtime(self.frames[0])
+        modules = [own.library] if own.library else [f.library for f in self.frames[1:]]
+        unseen = [path for path in modules if path and instrumented(path) is False]
+        is_unseen = through_call and unseen and len(unseen) == len(modules)
         values = {
             "action": self.action,
             "thread": self.thread,
@@ -47,6 +58,10 @@ class _Access:
             "function": glibc.short_name(own.function),
             "file": own.file or own.library,
             "line": own.line,
+            "uninstrumented": unseen[0].rpartition("/")[2] if is_unseen else None,
+            "openmp": any(
+                sanitizers.OPENMP_LIBRARY.search(glibc.library_name(f)) for f in self.frames
+            ),
         }
         return {f"{side}_{name}": value for name, value in values.items() if value}
 
@@ -65,8 +80,9 @@ class _Report:
 class RaceReader(TextReader):
     triggers = ("threadsanitizer:",)
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, instrumented: Instrumented = lambda _: None) -> None:
         super().__init__(evidence)
+        self._instrumented = instrumented
         self._open: dict[Origin, _Report] = {}
 
     def read(self, line: Line) -> int:
@@ -97,10 +113,20 @@ class RaceReader(TextReader):
     def _close(self, origin: Origin) -> None:
         if report := self._open.pop(origin, None):
             fields: dict[str, object] = {"problem": report.problem, "location": report.location}
-            for side, access in zip(("first", "second"), report.accesses, strict=False):
-                fields |= access.fields(side)
+            for side, access in zip(SIDES, report.accesses, strict=False):
+                fields |= access.fields(side, self._instrumented)
             header = report.header
             self.evidence.add_clue("tsan.report", origin, header.number, header.text, **fields)
+
+
+def clues_in(text: str, pid: int, rank: int | None, instrumented: Instrumented) -> tuple[Clue, ...]:
+    """From a log that holds one process's reports and nothing else."""
+    evidence, origin = Evidence(), Origin("ThreadSanitizer's log", rank, pid=pid)
+    reader = RaceReader(evidence, instrumented)
+    for number, line in enumerate(text.splitlines(), 1):
+        reader.read(Line(line, line, number, origin, lambda *_: []))
+    reader.finish()
+    return evidence.snapshot().clues
 
 
 def _continues(report: _Report, text: str) -> bool:

@@ -5,7 +5,7 @@ import io
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from rankle import storage
 from rankle.knowledge import secrets
@@ -23,13 +23,18 @@ def report_text(report: Report, *, stacks: bool = False) -> str:
 
 
 def keep_incident(
-    parent: str, snapshot: Snapshot, report: Report, tail: Callable[[], bytes] | None
+    parent: str,
+    snapshot: Snapshot,
+    report: Report,
+    tail: Callable[[], bytes] | None,
+    more_files: Mapping[str, bytes] | None = None,
 ) -> str:
     """Returns a line that says where it is, or why it is nowhere."""
     files = {
         "report.txt": report_text(report, stacks=True).encode(),
         "report.json": to_json(report),
         "snapshot.rankle": storage.encode_snapshot(snapshot),
+        **(more_files or {}),
     }
     if tail:
         files["output.log"] = secrets.mask(tail().decode(errors="replace")).encode()

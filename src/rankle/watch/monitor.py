@@ -30,8 +30,9 @@ class Monitor:
         listener: Listener,
         timeout: float | None,
         on_crash: Callable[[int], None] | None = None,
+        on_end: Callable[[Tracked], None] | None = None,
     ) -> None:
-        self._on_crash = on_crash
+        self._on_crash, self._on_end = on_crash, on_end
         self.tracker = Tracker(root)
         self.deaths = Deaths(self.tracker)
         self.comparer = Comparer(self.tracker)
@@ -119,4 +120,6 @@ class Monitor:
 
     def _on_exit(self, tracked: Tracked) -> None:
         self.deaths.on_exit(tracked)
+        if self._on_end:
+            self._on_end(tracked)
         self.tracker.forget(tracked)

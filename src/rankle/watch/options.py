@@ -17,3 +17,5 @@ class Options:
     keep: bool = False
     timeout: float | None = None
     preload: bool = True
+    sanitize: bool = False
+    sanitizer_runtime: str | None = None

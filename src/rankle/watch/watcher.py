@@ -5,7 +5,8 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -21,16 +22,28 @@ from rankle.watch.monitor import Monitor, sighting_of
 from rankle.watch.options import ENDED_BY_RANKLE, SNAPSHOT_TAKEN, STOPPING_SIGNALS, Options
 from rankle.watch.relay import Channel
 
+if TYPE_CHECKING:
+    from rankle.watch.race_log import RaceLog
+
 _MOST_FAULTS = 20
 _SHUTDOWN_SECONDS = 90.0
+_BARE_STATUS = ("job-failed", "exit-status")
 
 
 class Watcher:
     def __init__(
-        self, job: int, options: Options, listener: Listener, channels: Sequence[Channel], news: int
+        self,
+        job: int,
+        options: Options,
+        listener: Listener,
+        channels: Sequence[Channel],
+        news: int,
+        races: "RaceLog | None" = None,
     ) -> None:
         self._job, self._options, self._channels, self._news = job, options, channels, news
-        self._monitor = Monitor(os.getpid(), listener, options.timeout)
+        self._races = races
+        on_end = races.note_rank if races else None
+        self._monitor = Monitor(os.getpid(), listener, options.timeout, on_end=on_end)
         self._reported: dict[Hashable, tuple[Sighting, str]] = {}
         self._interrupted_until = 0.0
         self._notes: list[str] = []
@@ -50,6 +63,8 @@ class Watcher:
                         return self._end_job(sighting)
                     self._report(sighting)
                 self._warn()
+                if self._races and self._races.first_race_is_in():
+                    complain("ThreadSanitizer has found something; it is shown when the job ends")
             except Exception:
                 # A process that changes while it is read must not cost the rest of the watch.
                 if (faults := faults + 1) > _MOST_FAULTS:
@@ -98,9 +113,35 @@ class Watcher:
         sighting = self._with_gaps(sighting)
         kept = self._keep(sighting)
         self._tell(ENDED_BY_RANKLE)
+        if self._races:
+            self._races.note_living_ranks(self._monitor.tracker)
         end_descendants(os.getpid())
+        whole = self._with_races(sighting, job_is_gone=True)
         self._show(sighting, f"the job was stuck, and has been ended; {kept}")
-        self._options.outputs.write_files(sighting.snapshot, sighting.report)
+        self._options.outputs.write_files(whole.snapshot, whole.report)
+
+    def _with_races(self, outcome: Sighting, *, job_is_gone: bool) -> Sighting:
+        """Shows what the sanitizer found, and adds that to how the job ended."""
+        if self._races is None:
+            return outcome
+        if not job_is_gone:
+            self._races.note_living_ranks(self._monitor.tracker)
+        reports = self._races.collect()
+        self._races.sanitizer.close(in_use=not job_is_gone)
+        races = sighting_of(reports.added_to(Snapshot(FORMAT_VERSION, taken_at=time.time())))
+        if races.report.findings:
+            self._show(races, self._keep(races, {"sanitizer.log": reports.text.encode()}))
+        else:
+            for gap in reports.gaps:
+                complain(f"not checked: {gap.what}: {gap.why}; {gap.help}")
+            for note in races.report.notes:
+                complain(note)
+        # A race says more than an exit status, which the sanitizer may itself have set.
+        says_little = all(finding.code in _BARE_STATUS for finding in outcome.report.findings)
+        whole = sighting_of(reports.added_to(outcome.snapshot))
+        whole = races if races.report.findings and says_little else whole
+        notes = (*whole.report.notes, *self._races.sanitizer.notes)
+        return Sighting(whole.snapshot, replace(whole.report, notes=notes))
 
     def _report(self, sighting: Sighting) -> None:
         key = identity(sighting.report)
@@ -131,11 +172,12 @@ class Watcher:
             gap = Gap(NO_LIBRARY.what, "--no-preload was given", "run without it")
         return sighting_of(replace(sighting.snapshot, gaps=(*sighting.snapshot.gaps, gap)))
 
-    def _keep(self, sighting: Sighting) -> str:
+    def _keep(self, sighting: Sighting, more_files: Mapping[str, bytes] | None = None) -> str:
         def tail() -> bytes:
             return b"".join(channel.tail() for channel in self._channels)
 
-        return keep_incident(self._options.folder, sighting.snapshot, sighting.report, tail)
+        folder = self._options.folder
+        return keep_incident(folder, sighting.snapshot, sighting.report, tail, more_files)
 
     def _show(self, sighting: Sighting, last_line: str) -> None:
         give_up = time.monotonic() + 2
@@ -167,9 +209,7 @@ class Watcher:
         )
         findings = outcome.report.findings
         # A command that merely exits with a status has said all there is to say.
-        if findings and (
-            findings[0].code not in ("job-failed", "exit-status") or findings[0].waiting_ranks
-        ):
+        if findings and (findings[0].code not in _BARE_STATUS or findings[0].waiting_ranks):
             self._report(outcome)
         for mismatch in self._monitor.comparer.mismatches(final=True):
             self._report(sighting_of(mismatch))
@@ -192,6 +232,7 @@ class Watcher:
             for each, kept in incidents
             if each is not outcome
         ]
+        outcome = self._with_races(outcome, job_is_gone=not self._monitor.tracker.alive)
         notes = tuple(dict.fromkeys([*outcome.report.notes, *self._notes, *earlier]))
         self._options.outputs.write_files(outcome.snapshot, replace(outcome.report, notes=notes))
 

@@ -17,15 +17,19 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from rankle.collect import procfs
 from rankle.model.report import SCHEMA_VERSION, Report, Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
+from rankle.output import complain
 from rankle.watch.forking import adopt_orphans, fork, keep_only
 from rankle.watch.messages import Listener, watched_environment
 from rankle.watch.options import ENDED_BY_RANKLE, STOPPING_SIGNALS, Options
 from rankle.watch.relay import Channel, open_channels
+
+if TYPE_CHECKING:
+    from rankle.watch.sanitizing import Sanitizer
 
 _FORWARDED = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1),
@@ -39,12 +43,22 @@ _MOST_RELAY_RESTARTS = 100
 
 
 def run(command: Sequence[str], options: Options) -> NoReturn:
-    _Wrapper(command, options).run()
+    sanitizer = None
+    if options.sanitize:
+        # Imported only now, so that other jobs do not wait for it.
+        from rankle.watch.sanitizing import prepare
+
+        sanitizer = prepare(command, _callers_environment(), options.sanitizer_runtime)
+        for note in sanitizer.notes:
+            complain(note)
+    _Wrapper(command, options, sanitizer).run()
 
 
 class _Wrapper:
-    def __init__(self, command: Sequence[str], options: Options) -> None:
-        self._command, self._options = command, options
+    def __init__(
+        self, command: Sequence[str], options: Options, sanitizer: "Sanitizer | None"
+    ) -> None:
+        self._command, self._options, self._sanitizer = command, options, sanitizer
         # Children inherit the block, so no signal that is meant for the job ends a helper.
         self._callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         self._callers_sigchld = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -98,7 +112,12 @@ class _Wrapper:
             # Imported only now, so that the job does not wait for it.
             from rankle.watch.watcher import Watcher
 
-            Watcher(job, self._options, listener, self._channels, news).run(requests)
+            races = None
+            if self._sanitizer:
+                from rankle.watch.race_log import RaceLog
+
+                races = RaceLog(self._sanitizer)
+            Watcher(job, self._options, listener, self._channels, news, races).run(requests)
         except Exception as error:
             print(f"rankle: the watcher failed: {error!r}", file=sys.stderr, flush=True)
             raise
@@ -115,7 +134,8 @@ class _Wrapper:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.signal(signal.SIGCHLD, self._callers_sigchld)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._callers_mask)
-        environment = _callers_environment()
+        sanitizer = self._sanitizer
+        environment = dict(sanitizer.environment) if sanitizer else _callers_environment()
         if self._options.preload:
             environment = watched_environment(environment, address)
         _execute(self._command, environment)
@@ -221,6 +241,8 @@ class _Wrapper:
 
     def _write_bare_outcome(self) -> None:
         gap = Gap("the job", "the watcher died before the job ended", "run it again")
+        if self._sanitizer and self._sanitizer.bytes_reported():
+            complain(f"ThreadSanitizer's reports: rankle explain {self._sanitizer.folder}")
         summary = f"the job ended with status {self._status}, unwatched"
         report = Report(SCHEMA_VERSION, Verdict.INCONCLUSIVE, summary, gaps=(gap,))
         self._options.outputs.write_files(Snapshot(FORMAT_VERSION, gaps=(gap,)), report)
