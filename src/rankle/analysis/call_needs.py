@@ -7,6 +7,7 @@ from functools import partial
 from rankle.analysis.graph import Need
 from rankle.analysis.job import Job
 from rankle.analysis.ledger import Ledger, compare
+from rankle.analysis.mpi_needs import MpiNeeds
 from rankle.analysis.nodes import Actor, Anyone, Difference, Meeting, Mismatch, Node, Side
 from rankle.knowledge import catalog, gloo, torch
 from rankle.model.snapshot import DEFAULT_GROUP, Collective, State
@@ -53,6 +54,7 @@ class CallNeeds:
             is_rank = actor.rank is not None and job.ranks.get(actor.rank) is actor.process
             if is_rank and actor.rank is not None and (call := blocked_call(actor)):
                 self._calls[actor.rank].append((actor, call))
+        self._mpi = MpiNeeds(job, needs, self._calls, self._speaker)
 
     def add(self) -> None:
         waiters = [(rank, *each) for rank, calls in self._calls.items() for each in calls]
@@ -63,6 +65,8 @@ class CallNeeds:
             self._needs[actor] = self._need(rank, actor, call)
 
     def _need(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
+        if call.mpi:
+            return self._mpi.need(rank, actor, call)
         if call.kind is CallKind.RENDEZVOUS:
             return Need([self._once("rendezvous", lambda: self._rendezvous(actor, call))])
         if call.kind is CallKind.NEW_GROUP:

@@ -6,6 +6,7 @@ from rankle.analysis import phrases
 from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.divergence import branch_facts, minority
+from rankle.analysis.mpi_cycles import explain_mpi_cycle
 from rankle.analysis.nodes import Actor, Anyone, Meeting
 from rankle.model.report import Verdict
 from rankle.model.threads import CallKind, Gil, WaitKind
@@ -22,6 +23,7 @@ def explain_cycle(cause: Cause) -> Explanation:
         _lock_across_call,
         _locks,
         _new_group,
+        explain_mpi_cycle,
         _exchanges,
         _groups,
         _pool,

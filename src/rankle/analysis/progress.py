@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from rankle.analysis.call_needs import blocked_call, is_transferring
 from rankle.analysis.cause import Cause
 from rankle.analysis.job import Job
+from rankle.analysis.mpi_needs import has_traffic, others_account_for_traffic
 from rankle.analysis.nodes import Absentee, Actor, Meeting
-from rankle.knowledge import torch
+from rankle.knowledge import mpi, torch
 from rankle.knowledge.framework import any_at
 from rankle.model.snapshot import Collective, History
 from rankle.model.threads import CallKind, Motion
 from rankle.model.wording import duration
 
 _PACE_ALLOWANCE = 1.5
+_MESSAGES = "messages were exchanged while the job was watched"
 _DATA_CALLS = (CallKind.COLLECTIVE, CallKind.SEND, CallKind.RECEIVE, CallKind.PENDING)
 
 
@@ -31,7 +33,15 @@ def sign_of_health(cause: Cause) -> str | None:
     for rank in node.present if isinstance(node, Meeting) else sorted(cause.ranks):
         if sign := takes_part(cause.job, rank, concerned):
             return sign
-    return None if cause.awaited else next(filter(None, map(_works, cause.actors)), None)
+    moves = any(a.thread.motion in (Motion.LOOPING, Motion.MOVING) for a in cause.actors)
+    if moves and any(map(has_traffic, cause.victims)):
+        return _MESSAGES
+    # Ranks that have done their work are not held up by one that is still at its own.
+    calls = filter(None, map(blocked_call, cause.victims))
+    only_finished = {call.operation for call in calls} == {mpi.FINALIZE}
+    if cause.awaited and not only_finished:
+        return None
+    return next(filter(None, map(_works, cause.actors)), None)
 
 
 def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) -> str | None:
@@ -43,7 +53,9 @@ def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) 
     if history and history.advanced:
         return "collectives were issued while the job was watched"
     if any(_exchanges(actor) for actor in actors if actor.thread.tid not in aside):
-        return "messages were exchanged while the job was watched"
+        return _MESSAGES
+    if any(map(has_traffic, actors)) and not others_account_for_traffic(job):
+        return _MESSAGES
     if is_transferring(job, rank) and not (process.history and process.history.advanced):
         return "data was being transferred while the job was watched"
     if history and history.quiet_for is not None:

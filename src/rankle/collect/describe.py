@@ -9,11 +9,12 @@ from rankle.collect import procfs, recorder
 from rankle.collect.cpython.objects import Object
 from rankle.collect.gloo_peers import with_peer
 from rankle.collect.job import Member
+from rankle.collect.mpi_calls import MpiCalls
 from rankle.collect.sampling import Watch, WatchedThread
 from rankle.collect.source import with_source
 from rankle.collect.torch_state import TorchState
 from rankle.collect.waits import Waits
-from rankle.knowledge import catalog, cpython, secrets, torch
+from rankle.knowledge import catalog, cpython, mpi, secrets, torch
 from rankle.model.snapshot import Gap, History, Process, Role, State
 from rankle.model.threads import CallKind, Motion, Raised, Thread
 
@@ -48,6 +49,7 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
     states = {thread.last.state + thread.first.state for thread in watch.threads.values()}
     state = State.STOPPED if "TT" in states else State.TRACED if "tt" in states else State.ALIVE
     torch_state = TorchState(target)
+    mpi_calls = MpiCalls(watch, member.rank or 0)
     threads = []
     for watched in watch.threads.values():
         name = target.thread_name(watched.state)
@@ -64,7 +66,12 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
             may_communicate=_may_communicate(watch, watched),
             raised=_raised(watch, watched),
         )
-        if call := catalog.call_of(thread):
+        call = catalog.call_of(thread)
+        # A library's own threads use MPI in ways that only that library's module knows.
+        if call and (thread.python or thread.tid == watch.pid) and call == mpi.call_of(thread):
+            threads.append(mpi_calls.described(watched, thread, call))
+            continue
+        if call:
             call = torch_state.detail(call, watched.state.frames if watched.state else [])
             started_earlier = call.operation in ("isend", "irecv") and thread.motion is Motion.STILL
             if started_earlier and watched.syscall and member.rank is not None:
@@ -131,7 +138,8 @@ def _may_communicate(watch: Watch, thread: WatchedThread) -> bool:
         if value.type_name() == "function"
     ]
     own = (code for code in codes if not cpython.is_standard_library(code.file))
-    return any(code.names & torch.CALL_NAMES for code in own)
+    names = torch.CALL_NAMES | mpi.CALL_NAMES if watch.traffic else torch.CALL_NAMES
+    return any(code.names & names for code in own)
 
 
 def _raised(watch: Watch, thread: WatchedThread) -> Raised | None:

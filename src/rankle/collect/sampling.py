@@ -9,9 +9,10 @@ from rankle.collect import procfs, recorder
 from rankle.collect.cpython.interpreter import GIL_SIZE, GilState, ThreadState
 from rankle.collect.cpython.reach import Reach
 from rankle.collect.machine import MACHINE
+from rankle.collect.mpi_traffic import Traffic
 from rankle.collect.procfs import Syscall
 from rankle.collect.target import Target
-from rankle.knowledge import cpython
+from rankle.knowledge import cpython, mpi
 from rankle.model.threads import Frame, Gil, Motion, Party
 
 _SAMPLES = 8
@@ -101,6 +102,8 @@ class Watch:
         self.threads: dict[int, WatchedThread] = {}
         self.advanced = False
         self.wrote_output = False
+        uses_mpi = with_recorder and target.space.libraries(mpi.LIBRARY)
+        self.traffic = Traffic(target) if uses_mpi else None
         self._recorders = target.recorders if with_recorder else []
         self._gils: list[GilState] = []
         self._issued = self._written = 0
@@ -117,6 +120,8 @@ class Watch:
             time.sleep(turn and seconds / (_SAMPLES - 1) * (0.7 + 0.6 * (turn * 0.618 % 1)))
             self.target.memory.refresh()
             self._sample_python()
+            if self.traffic:
+                self.traffic.sample()
             for thread in self.threads.values():
                 if thread.state or thread.syscall is None:
                     thread.syscall = self.syscall_now(thread) or thread.syscall

@@ -103,6 +103,20 @@ class CallKind(Enum):
     """A wait for calls that were issued earlier."""
 
 
+class MpiDetail(Record, frozen=True):
+    """What is known of a live MPI call, beyond what every call has."""
+
+    communicator: int | None = None
+    """With the members, it tells a communicator from its duplicates."""
+    sends_to: int | None = None
+    """Of a call that both receives and sends. Its `peer` and `tag` are those of the receive."""
+    send_tag: int | None = None
+    peer_inferred: bool = False
+    """The peer comes from the source code, not from the call's arguments."""
+    traffic: bool = False
+    """Messages passed, while it was watched, through channels that the rank has open."""
+
+
 class Call(Record, frozen=True):
     """The communication call that a thread is inside. Ranks are global."""
 
@@ -116,6 +130,7 @@ class Call(Record, frozen=True):
     tag: int | None = None
     polls: bool = False
     """The library waits by spinning, so that running is no sign of progress."""
+    mpi: MpiDetail | None = None
 
 
 class Raised(Record, frozen=True):

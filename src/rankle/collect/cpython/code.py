@@ -6,6 +6,7 @@ from functools import cached_property
 from rankle.collect.cpython.objects import Object
 
 _EXCEPTION_TABLE = 40
+_BYTECODE, _BYTES_DATA = 48, 32
 
 
 class Code:
@@ -30,6 +31,20 @@ class Code:
     def names(self) -> set[str]:
         """The globals and attributes that the code mentions."""
         return {name.text() for name in self._code.field(self._code.heap.layout.code_names).items()}
+
+    def unit_at(self, instruction: int) -> tuple[int, int]:
+        """Its opcode, as the interpreter has specialised it, and argument. Raises `Unreadable`."""
+        heap = self._code.heap
+        start = self._code.address + heap.layout.code_instructions
+        if heap.layout.minor < 11:
+            start = self._code.word(_BYTECODE) + _BYTES_DATA
+        opcode, argument = heap.memory.read(start + instruction, 2)
+        return opcode, argument
+
+    def constant(self, index: int) -> Object:
+        heap = self._code.heap
+        constants = self._code.field(heap.layout.code_names - 8).items()
+        return constants[index] if index < len(constants) else heap.null
 
     def line_at(self, instruction: int) -> int:
         if instruction not in self._lines:

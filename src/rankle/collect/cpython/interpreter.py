@@ -144,6 +144,14 @@ class Interpreter:
         gil = self.heap.at(self.gil_address)
         return GilState(gil.word(8) if gil.word(16) & 0xFFFFFFFF == 1 else None, gil.word(24))
 
+    def gil_holder_now(self) -> int | None:
+        """Reads afresh, and cheaply enough to be asked many times. Raises `Unreadable`."""
+        data = self.heap.memory.fetch(self.gil_address + 8, 12)
+        if len(data) < 12:
+            raise Unreadable(self.gil_address)
+        holder, locked = struct.unpack("<Qi", data)
+        return int(holder) if locked == 1 else None
+
     def threads(self, *, oldest_only: bool = False) -> list[ThreadState]:
         """Newest first. The oldest is the main thread."""
         states: dict[int, Object] = {}
