@@ -8,7 +8,7 @@ from jobs import SCENARIOS, Job, torchrun
 from rankle import diagnose
 from rankle.collect.source import Source
 from rankle.model.snapshot import Group
-from rankle.model.threads import CallKind, Frame
+from rankle.model.threads import CallKind, Frame, Motion
 
 
 def library(file, function):
@@ -105,3 +105,18 @@ def test_live_mesh_names_its_dimension(tmp_path):
     assert finding.culprit_ranks == (3,)
     assert "group `tp` (ranks 2-3)" in text_of(finding)
     assert "group `dp` (ranks 1, 3)" in text_of(finding)
+
+
+@pytest.mark.parametrize(
+    ("innermost", "motion", "verdict"),
+    [
+        (library("lightning/__init__.py", "<module>"), Motion.MOVING, "healthy"),
+        (library("lightning/__init__.py", "<module>"), Motion.REPEATING, "stall"),
+        (at(3, "build_vocabulary"), Motion.MOVING, "stall"),
+    ],
+)
+def test_rank_that_is_still_importing_libraries_is_not_late(innermost, motion, verdict):
+    importing = (Frame("_find_and_load", "<frozen importlib._bootstrap>", 1),)
+    late = rank(1, {"python": innermost + importing + at(1), "motion": motion, "cpu": 1.0})
+    first = rank(0, in_call("init_process_group", CallKind.RENDEZVOUS, None))
+    assert diagnose(job(first, late)).verdict == verdict

@@ -55,6 +55,7 @@ _ATTACHED = [
     _case("fsdp_skipped_layer", torchrun, 3, _MISMATCH, (1,), "FSDP", "same layers"),
     _case("dtensor_full_tensor", torchrun, 4, _CROSSED, (0, 1), "`tp` (ranks 0-1)", "rank == 0"),
     _case("dtensor_late_rank", torchrun, 4, ("stall", "rank-asleep"), (3,), "`tp` (ranks 2-3)"),
+    _case("dtensor_functional", torchrun, 3, _MISMATCH, (0,), "all_gather", "rank == 0"),
     _case("pipeline_microbatches", torchrun, 2, ("deadlock", "microbatch-mismatch"), (0, 1)),
     _case("pipeline_steps", torchrun, 3, ("deadlock", "uneven-steps"), (0,)),
 ]

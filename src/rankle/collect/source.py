@@ -13,6 +13,7 @@ from rankle.model.threads import Frame
 
 _LARGEST_FILE = 2 << 20
 _LONGEST_LINE = 160
+_IS_THE_PROGRAM = "__name__ == '__main__'"
 
 
 class Source:
@@ -36,6 +37,8 @@ class Source:
             elif isinstance(node, ast.If) and frame.line >= node.body[0].lineno:
                 in_else = frame.line > (node.body[-1].end_lineno or 0)
                 test = ast.unparse(node.test)
+                if test == _IS_THE_PROGRAM:
+                    continue
                 # A test of the rank says more than any branch inside it.
                 if torch.TESTS_RANK.search(test) or not torch.TESTS_RANK.search(guard or ""):
                     guard = f"if not ({test})" if in_else else f"if {test}"

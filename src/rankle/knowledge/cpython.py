@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import takewhile
 
 from rankle.knowledge.framework import Framework, any_at, site
 from rankle.model.threads import Frame, WaitKind
@@ -121,6 +122,12 @@ def is_called_by_python(frame: Frame) -> bool:
 def resting_frame(frames: Sequence[Frame]) -> Frame | None:
     """The innermost function that decided to wait."""
     return next((frame for frame in frames if not any_at([frame], *PLUMBING)), None)
+
+
+def is_importing_library(frames: Sequence[Frame]) -> bool:
+    """Whether an import is under way that has not led into any code of the user's."""
+    inside = takewhile(lambda frame: not is_user_file(frame.file or ""), frames)
+    return any((frame.file or "").startswith("<frozen importlib.") for frame in inside)
 
 
 def is_pool_worker(frames: Sequence[Frame]) -> bool:
