@@ -11,6 +11,7 @@ _OPEN_MPI = (
 _ENVIRONMENTS = {
     "mpich-system": (_MPICH[0], _MPICH[1] | {"LD_LIBRARY_PATH": "{prefix}/lib"}),
     "mpich": _MPICH,
+    "mpich-4": _MPICH,
     "openmpi": _OPEN_MPI,
     "openmpi-4": (_OPEN_MPI[0], _OPEN_MPI[1] | {"OMPI_MCA_oob_tcp_if_include": "lo"}),
 }
@@ -21,6 +22,7 @@ _FAULTS = {
     "split_mismatch": ("deadlock", "collective-mismatch", (0, 2), ("`evens` of ranks 0, 2",)),
     "wrong_communicator": ("deadlock", "group-order", (1,), ("`metrics`", "MPI_COMM_WORLD")),
     "receive_cycle": ("deadlock", "send-receive-cycle", (1, 2), ("from rank 2 with tag 7",)),
+    "shuffled_ranks": ("deadlock", "unmatched-send-receive", (0, 1), ("from rank 1",)),
     "send_cycle": ("deadlock", "send-receive-cycle", (0, 1), ("to rank 0 with tag 3",)),
     "tag_mismatch": ("deadlock", "tag-mismatch", (0, 1), ("tag 11", "tag 12")),
     "any_source": ("deadlock", "unmatched-send-receive", (0,), ("from any rank",)),
@@ -33,7 +35,7 @@ _FAULTS = {
 }
 # By the time that these hang, the culprit's interpreter is gone, and its frames with it.
 _WITHOUT_A_LINE = ("early_exit", "exception")
-_BUSY = ("ping_pong", "large_transfers", "allreduce", "master_and_workers")
+_BUSY = ("ping_pong", "ping_pong large", "allreduce", "master_and_workers")
 _IN_CI = (
     *("mpich-system/attach/receive_cycle", "mpich-system/attach/ping_pong"),
     *("mpich-system/run/early_finalize", "openmpi/attach/split_mismatch"),
@@ -63,7 +65,9 @@ def _cases(environment):
         has_line = name not in _WITHOUT_A_LINE
         yield _case(environment, "attach", name, [name], *answer, marks_line=has_line)
     for name in _BUSY:
-        yield _case(environment, "attach", name, ["busy", name], "healthy")
+        yield _case(
+            environment, "attach", name.replace(" ", "_"), ["busy", *name.split()], "healthy"
+        )
     for name in ("send_cycle", "early_finalize"):
         yield _case(environment, "run", name, [name], *_FAULTS[name])
     answer = "failure", "uncaught-exception", (1,), ("bad batch",)

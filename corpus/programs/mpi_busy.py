@@ -1,4 +1,7 @@
-"""Healthy jobs that live inside MPI calls, and never change a variable: `mpi_busy.py NAME`."""
+"""Healthy jobs that live inside MPI calls, and never change a variable.
+
+usage: mpi_busy.py NAME [large]
+"""
 
 import sys
 
@@ -7,10 +10,10 @@ from mpi4py import MPI
 
 comm = MPI.COMM_WORLD
 rank = comm.Get_rank()
-small = bytearray(8)
+data = bytearray(200 << 20 if "large" in sys.argv and rank < 2 else 8)
 
 
-def ping_pong(data=small):
+def ping_pong():
     if rank == 0:
         comm.Send(data, 1)
     while rank < 2:
@@ -19,23 +22,19 @@ def ping_pong(data=small):
     comm.Barrier()
 
 
-def large_transfers():
-    ping_pong(bytearray(200 << 20))
-
-
 def allreduce():
     while True:
-        comm.Allreduce(MPI.IN_PLACE, small, op=MPI.BOR)
+        comm.Allreduce(MPI.IN_PLACE, data, op=MPI.BOR)
 
 
 def master_and_workers():
     status = MPI.Status()
     while rank == 0:
-        comm.Recv(small, MPI.ANY_SOURCE, status=status)
-        comm.Send(small, status.Get_source())
+        comm.Recv(data, MPI.ANY_SOURCE, status=status)
+        comm.Send(data, status.Get_source())
     while True:
-        comm.Send(small, 0)
-        comm.Recv(small, 0)
+        comm.Send(data, 0)
+        comm.Recv(data, 0)
 
 
 comm.Barrier()

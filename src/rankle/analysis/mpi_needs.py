@@ -13,10 +13,6 @@ from rankle.model.wording import name_ranks
 _MOVES = (Motion.LOOPING, Motion.MOVING)
 
 
-def has_traffic(actor: Actor) -> bool:
-    return bool(actor.call and actor.call.mpi and actor.call.mpi.traffic)
-
-
 def others_account_for_traffic(job: Job) -> bool:
     """The ranks of a host share their channels, so a change there does not say who wrote."""
     moving = {a.rank for a in job.actors if a.thread.python and a.thread.motion in _MOVES}
@@ -71,7 +67,7 @@ class MpiNeeds:
         self._traffic_is_others = others_account_for_traffic(job)
 
     def need(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
-        if has_traffic(actor) and not self._traffic_is_others:
+        if actor.thread.mpi_traffic and not self._traffic_is_others:
             return Need(may_end_alone=True)
         if call.operation == mpi.FINALIZE:
             need = Need([self._finalize(actor)])
@@ -79,7 +75,7 @@ class MpiNeeds:
             need = Need([self._collective(actor, call)], observed=False)
         else:
             need = self._exchange(rank, actor, call)
-        may_end_alone = need.may_end_alone or has_traffic(actor)
+        may_end_alone = need.may_end_alone or actor.thread.mpi_traffic
         return Need(need.on, False, need.helpers, may_end_alone, need.observed)
 
     def _speakers(self, ranks: Sequence[int], waiter: Actor) -> list[Node]:
@@ -196,7 +192,8 @@ class MpiNeeds:
                 camps[each.operation, ""].append(rank)
             elif each.peer is not None:
                 camps[each.operation, f"root {each.peer}"].append(rank)
-        if len(camps) < 2 or any(each.mpi and each.mpi.traffic for each in inside.values()):
+        threads = (thread for rank in inside for thread in self._job.ranks[rank].threads)
+        if len(camps) < 2 or any(thread.mpi_traffic for thread in threads):
             return None
         sides = tuple(Side(tuple(ranks), *side) for side, ranks in camps.items())
         difference = Difference.ROOT if alike else Difference.OPERATION

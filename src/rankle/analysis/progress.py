@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rankle.analysis.call_needs import blocked_call, is_transferring
 from rankle.analysis.cause import Cause
 from rankle.analysis.job import Job
-from rankle.analysis.mpi_needs import has_traffic, others_account_for_traffic
+from rankle.analysis.mpi_needs import others_account_for_traffic
 from rankle.analysis.nodes import Absentee, Actor, Meeting
 from rankle.knowledge import mpi, torch
 from rankle.knowledge.framework import any_at
@@ -33,9 +33,6 @@ def sign_of_health(cause: Cause) -> str | None:
     for rank in node.present if isinstance(node, Meeting) else sorted(cause.ranks):
         if sign := takes_part(cause.job, rank, concerned):
             return sign
-    moves = any(a.thread.motion in (Motion.LOOPING, Motion.MOVING) for a in cause.actors)
-    if moves and any(map(has_traffic, cause.victims)):
-        return _MESSAGES
     # Ranks that have done their work are not held up by one that is still at its own.
     calls = filter(None, map(blocked_call, cause.victims))
     only_finished = {call.operation for call in calls} == {mpi.FINALIZE}
@@ -54,7 +51,8 @@ def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) 
         return "collectives were issued while the job was watched"
     if any(_exchanges(actor) for actor in actors if actor.thread.tid not in aside):
         return _MESSAGES
-    if any(map(has_traffic, actors)) and not others_account_for_traffic(job):
+    talkers = [a for a in actors if a.thread.mpi_traffic and a.thread.tid not in aside]
+    if talkers and not (all(map(blocked_call, talkers)) and others_account_for_traffic(job)):
         return _MESSAGES
     if is_transferring(job, rank) and not (process.history and process.history.advanced):
         return "data was being transferred while the job was watched"

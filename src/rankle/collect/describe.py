@@ -77,7 +77,7 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
             if started_earlier and watched.syscall and member.rank is not None:
                 futex = next(iter(watched.syscall.arguments), 0)
                 call = with_peer(call, target.memory, futex, member.rank, torch_state.groups)
-        threads.append(replace(thread, call=call))
+        threads.append(replace(thread, call=call, mpi_traffic=mpi_calls.is_between_calls(watched)))
     process = replace(
         bare_process(member, state),
         threads=tuple(threads),

@@ -25,15 +25,24 @@ class MpiCalls:
     def described(self, watched: WatchedThread, thread: Thread, call: Call) -> Thread:
         traffic, state = self._watch.traffic, watched.state
         copying = any_named(thread.native[:2], mpi.COPIES_FROM_PEER)
-        call = replace(call, mpi=MpiDetail(traffic=copying or bool(traffic and traffic.seen)))
-        motion = thread.motion
+        flows = copying or bool(traffic and traffic.seen)
+        call, motion = replace(call, mpi=MpiDetail()), thread.motion
         if state and state.frames and call.operation != mpi.FINALIZE:
             call = self._detailed(watched, state.frames[0], call)
             holders = traffic.gil_holders if traffic else set()
             # mpi4py gives up the GIL for the length of a call, so this one has been between two.
             if motion is Motion.REPEATING and state.address in holders and len(holders) > 1:
                 motion = Motion.LOOPING
-        return replace(thread, call=call, motion=motion)
+        return replace(thread, call=call, motion=motion, mpi_traffic=flows)
+
+    def is_between_calls(self, watched: WatchedThread) -> bool:
+        """Whether a thread that was caught outside MPI is in the middle of an exchange."""
+        traffic, frames = self._watch.traffic, watched.state.frames if watched.state else []
+        if not (traffic and traffic.in_shared_memory and frames) or watched.motion is Motion.STILL:
+            return False
+        return mpi.MODULE in self._watch.target.modules and bool(
+            frames[0].code.names & mpi.CALL_NAMES
+        )
 
     def _detailed(self, watched: WatchedThread, frame: LiveFrame, call: Call) -> Call:
         function = mpi.function_in(watched.native)

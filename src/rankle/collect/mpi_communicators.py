@@ -26,6 +26,8 @@ _CONTEXT = 64
 # Each kind of map has an even twin, which means the same where all are of one launch.
 _DIRECT, _OFFSET, _STRIDE, _BLOCKS, _TABLE, _NO_MAP = 1, 3, 5, 7, 9, 11
 _MAP = struct.Struct("<6i2Qi")
+# From 5.0 on the members are in an MPIR_Group.
+_HEAD_5, _GROUP_5, _GROUP_KIND = struct.Struct("<12x4i4xQ"), struct.Struct("<I4x2i?7x2q"), 2
 
 # Open MPI: ompi_communicator_t, ompi_group_t and ompi_proc_t
 _NAME, _PAST_GROUPS = 160, 400
@@ -79,7 +81,11 @@ class Communicators:
 
     def _checked(self, members: list[int], own: int, number: int | None) -> Communicator | None:
         sound = 0 <= own < len(members) == len(set(members)) and members[own] == self._rank
-        return Communicator(tuple(members), number) if sound and min(members) >= 0 else None
+        return (
+            Communicator(tuple(members), number)
+            if sound and all(0 <= rank < _MOST_MEMBERS for rank in members)
+            else None
+        )
 
     def _class_of(self, address: int) -> str:
         """Every object of Open MPI points at its class, and that at its name."""
@@ -123,10 +129,27 @@ class Communicators:
         if handle >> 30 == _INDIRECT:
             block = self._memory.word(blocks + 8 * (handle >> 12 & 0x3FFF))
         data = self._memory.read(block + stride * (handle & 0xFFF), max(stride, 2 * _CONTEXT))
-        context, receiving, size, own = struct.unpack_from("<2H2i", data, _CONTEXT)
-        if data[:4] != struct.pack("<I", handle) or context != receiving:
+        if data[:4] != struct.pack("<I", handle):
             return None
-        for at in range(_CONTEXT, stride - _MAP.size, 8):
+        return self._mpich_5(data) or self._mpich_4(data)
+
+    def _mpich_5(self, data: bytes) -> Communicator | None:
+        context, receiving, own, size, group = _HEAD_5.unpack_from(data)
+        record = self._memory.fetch(group, _GROUP_5.size)
+        if context != receiving or len(record) < _GROUP_5.size or not 0 < size <= _MOST_MEMBERS:
+            return None
+        handle, count, rank, is_listed, start, stride = _GROUP_5.unpack(record)
+        if (handle >> 26 & 15, count, rank) != (_GROUP_KIND, size, own):
+            return None
+        listed = self._memory.words(start, size) if is_listed else ()
+        members = list(listed) or [start + stride * index for index in range(size)]
+        return self._checked(members, own, context >> 4)
+
+    def _mpich_4(self, data: bytes) -> Communicator | None:
+        context, receiving, size, own = struct.unpack_from("<2H2i", data, _CONTEXT)
+        if context != receiving:
+            return None
+        for at in range(_CONTEXT, len(data) - _MAP.size, 8):
             mode, table, count, *rule, _, listed, next_mode = _MAP.unpack_from(data, at)
             if (table, count, next_mode) == (0, size, _NO_MAP) and 0 < size <= _MOST_MEMBERS:
                 return self._checked(self._mapped(mode | 1, size, rule, listed), own, context >> 4)

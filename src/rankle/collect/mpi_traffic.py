@@ -26,24 +26,29 @@ class Traffic:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._spans: list[tuple[int, int]] | None = None
-        self._fingerprints: set[tuple[object, ...]] = set()
+        self._checksums: set[int] = set()
+        self._counts: set[tuple[str | None, ...]] = set()
         self.gil_holders: set[int | None] = set()
         """The addresses of the thread states that were seen to hold the GIL."""
 
     @property
+    def in_shared_memory(self) -> bool:
+        return len(self._checksums) > 1
+
+    @property
     def seen(self) -> bool:
-        return len(self._fingerprints) > 1
+        return self.in_shared_memory or len(self._counts) > 1
 
     def sample(self) -> None:
         with contextlib.suppress(OSError, Unreadable):
             if interpreter := self._target.interpreter:
                 self.gil_holders.update(interpreter.gil_holder_now() for _ in range(_GIL_LOOKS))
-            if not self.seen:
-                self._fingerprints.add((self._checksum(), *self._bytes_moved()))
+            self._counts.add(self._bytes_moved())
+            if not self.in_shared_memory:
+                self._checksums.add(self._checksum())
 
     def _checksum(self) -> int:
         if self._spans is None:
-            self._spans = []
             self._spans = list(self._resident_spans())
         checksum, left = 0, _MOST_BYTES
         for start, size in self._spans:

@@ -113,8 +113,6 @@ class MpiDetail(Record, frozen=True):
     send_tag: int | None = None
     peer_inferred: bool = False
     """The peer comes from the source code, not from the call's arguments."""
-    traffic: bool = False
-    """Messages passed, while it was watched, through channels that the rank has open."""
 
 
 class Call(Record, frozen=True):
@@ -159,3 +157,5 @@ class Thread(Record, frozen=True):
     may_communicate: bool = False
     """Its code mentions a communication call, so it might be the one to answer a peer."""
     raised: Raised | None = None
+    mpi_traffic: bool = False
+    """It uses MPI, and messages passed through its rank's channels while it was watched."""
