@@ -145,6 +145,7 @@ def _finding(clues: Sequence[Clue]) -> Finding:
         f"ThreadSanitizer reported this `{_problem(clue)}` "
         + ("once" if count == 1 else f"{count} times")
         + (f", on {name_ranks(ranks)}" if ranks else "")
+        + " and in a process of unknown rank" * (bool(ranks) and None in {c.rank for c in clues})
     )
     is_potential = code == "lock-order-inversion"
     if is_potential:

@@ -98,6 +98,12 @@ def runs_own_code(frames: Sequence[Frame]) -> bool:
     return glibc.in_sanitizer(inner[0]) or any_named(own, _REPORTING)
 
 
+def keeps_house(frames: Sequence[Frame]) -> bool:
+    """Whether this is the runtime's own thread, which wakes ten times a second."""
+    sleeps = any("sleep" in frame.function.lower() for frame in frames[:4])
+    return sleeps and any(map(glibc.in_sanitizer, frames)) and not glibc.above_runtime(frames)
+
+
 def holds_locks_for_fork(frames: Sequence[Frame]) -> bool:
     depth = next((i for i, frame in enumerate(frames) if glibc.FORKING.search(frame.function)), 0)
     callers = frames[depth : depth + 4] if depth else ()

@@ -19,8 +19,12 @@ class RaceLog:
         self._has_races = False
 
     def note_rank(self, tracked: Tracked) -> None:
-        if tracked.member.rank is not None:
-            self._ranks[tracked.member.pid] = tracked.member.rank
+        member = tracked.member
+        if member.rank is not None:
+            self._ranks[member.pid] = member.rank
+        elif member.claim.told and not member.claim.spawned:
+            # A brief process may end before it is placed among the others.
+            self._ranks.setdefault(member.pid, member.claim.told[1])
 
     def first_race_is_in(self) -> bool:
         """True once. A long job should not have to end before its user hears of a race."""

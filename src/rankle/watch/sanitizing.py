@@ -62,7 +62,8 @@ class Sanitizer:
 
     def collect(self, ranks: Mapping[int, int]) -> Reports:
         """What has been reported so far. `ranks` is by process id."""
-        clues, gaps, texts = [], [], []
+        clues: list[Clue] = []
+        gaps, texts = [], []
         instrumented = functools.cache(is_instrumented)
         for pid, log in self._logs():
             with contextlib.suppress(OSError), log.open(errors="replace") as stream:
