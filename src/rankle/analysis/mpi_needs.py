@@ -75,7 +75,8 @@ class MpiNeeds:
             need = Need([self._collective(actor, call)], observed=False)
         else:
             need = self._exchange(rank, actor, call)
-        may_end_alone = need.may_end_alone or actor.thread.mpi_traffic
+        flows = actor.thread.mpi_traffic or actor.process.unsent_bytes > 0
+        may_end_alone = need.may_end_alone or flows
         return Need(need.on, False, need.helpers, may_end_alone, need.observed)
 
     def _speakers(self, ranks: Sequence[int], waiter: Actor) -> list[Node]:
