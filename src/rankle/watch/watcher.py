@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _MOST_FAULTS = 20
 _SHUTDOWN_SECONDS = 90.0
+_STRAGGLER_SECONDS = 2.0
 _BARE_STATUS = ("job-failed", "exit-status")
 
 
@@ -116,18 +117,22 @@ class Watcher:
         if self._races:
             self._races.note_living_ranks(self._monitor.tracker)
         end_descendants(os.getpid())
-        whole = self._with_races(sighting, job_is_gone=True)
+        whole = self._with_races(sighting)
         self._show(sighting, f"the job was stuck, and has been ended; {kept}")
         self._options.outputs.write_files(whole.snapshot, whole.report)
 
-    def _with_races(self, outcome: Sighting, *, job_is_gone: bool) -> Sighting:
+    def _with_races(self, outcome: Sighting) -> Sighting:
         """Shows what the sanitizer found, and adds that to how the job ended."""
         if self._races is None:
             return outcome
-        if not job_is_gone:
-            self._races.note_living_ranks(self._monitor.tracker)
+        # Helpers such as multiprocessing's resource tracker leave just after the job.
+        tracker, give_up = self._monitor.tracker, time.monotonic() + _STRAGGLER_SECONDS
+        while tracker.alive and time.monotonic() < give_up:
+            time.sleep(0.02)
+            self._monitor.catch_up()
+        self._races.note_living_ranks(tracker)
         reports = self._races.collect()
-        self._races.sanitizer.close(in_use=not job_is_gone)
+        self._races.sanitizer.close(in_use=bool(tracker.alive))
         races = sighting_of(reports.added_to(Snapshot(FORMAT_VERSION, taken_at=time.time())))
         if races.report.findings:
             self._show(races, self._keep(races, {"sanitizer.log": reports.text.encode()}))
@@ -232,7 +237,7 @@ class Watcher:
             for each, kept in incidents
             if each is not outcome
         ]
-        outcome = self._with_races(outcome, job_is_gone=not self._monitor.tracker.alive)
+        outcome = self._with_races(outcome)
         notes = tuple(dict.fromkeys([*outcome.report.notes, *self._notes, *earlier]))
         self._options.outputs.write_files(outcome.snapshot, replace(outcome.report, notes=notes))
 
