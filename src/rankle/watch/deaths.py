@@ -13,6 +13,7 @@ from rankle.collect.describe import bare_process
 from rankle.collect.observe import observe
 from rankle.collect.source import with_source
 from rankle.collect.tracking import Tracked, Tracker, out_of_memory_kills
+from rankle.knowledge import mpi
 from rankle.model.endings import Crash, Ending
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import FORMAT_VERSION, Process, Role, Snapshot, State
@@ -23,6 +24,7 @@ _SETTLING_SECONDS = 6.0
 """How long after a failure its consequences are waited for."""
 _MEMORY_SECONDS = 60.0
 _CRASH_SECONDS = 5.0
+_SHUTDOWN_SECONDS = 5.0
 _LONGEST_TRACEBACK = 128 << 10
 
 
@@ -82,6 +84,23 @@ class Deaths:
             if is_rank and self._scene is None:
                 with contextlib.suppress(RankleError):
                     self._scene = observe([message.pid], 0.05, ceiling=self._tracker.root)
+
+    def with_exceptions(self, snapshot: Snapshot) -> Snapshot:
+        """mpi4py finalises once Python is gone, so only a traceback says why a rank is there."""
+        return replace(snapshot, processes=tuple(map(self._with_exception, snapshot.processes)))
+
+    def _with_exception(self, process: Process) -> Process:
+        account, main = self._accounts.get(process.pid), next(iter(process.threads), None)
+        if not (account and main and main.call) or main.python:
+            return process
+        # One that was printed well before the script ended was of an exception that was caught.
+        ended_at = time.time() - (time.monotonic() - account.tracked.still_since)
+        is_last = ended_at - account.traceback_at < _SHUTDOWN_SECONDS
+        tracebacks = tracebacks_in(account.traceback.decode(errors="replace"))
+        if not (main.call.operation == mpi.FINALIZE and is_last and tracebacks):
+            return process
+        raised = replace(tracebacks[-1], frames=with_source(process.pid, tracebacks[-1].frames))
+        return replace(process, threads=(replace(main, raised=raised), *process.threads[1:]))
 
     def _read_crash(self, message: Message) -> Crash:
         was_sent = message.code <= 0

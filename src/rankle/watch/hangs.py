@@ -1,6 +1,6 @@
 """Decides when a job has been quiet for long enough to look at, and what a look calls for."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from rankle.analysis.diagnose import diagnose
@@ -38,8 +38,11 @@ def identity(report: Report) -> Hashable:
 
 
 class Hangs:
-    def __init__(self, tracker: Tracker, timeout: float | None) -> None:
-        self._tracker, self._timeout = tracker, timeout
+    def __init__(
+        self, tracker: Tracker, timeout: float | None, complete: Callable[[Snapshot], Snapshot]
+    ) -> None:
+        """`complete` adds to a look what was heard of the job before."""
+        self._tracker, self._timeout, self._complete = tracker, timeout, complete
         self._patience = min(_QUIET_SECONDS, timeout or _QUIET_SECONDS)
         self._advanced_at = -_QUIET_BESIDE_COLLECTIVES
         self._longest_pause = 0.0
@@ -136,6 +139,7 @@ class Hangs:
                 )
             except RankleError:
                 continue
+            snapshot = self._complete(snapshot)
             return Sighting(snapshot, diagnose(snapshot))
         return None
 

@@ -36,7 +36,7 @@ class Monitor:
         self.tracker = Tracker(root)
         self.deaths = Deaths(self.tracker)
         self.comparer = Comparer(self.tracker)
-        self.hangs = Hangs(self.tracker, timeout)
+        self.hangs = Hangs(self.tracker, timeout, self.deaths.with_exceptions)
         self.warnings: list[str] = []
         """Settings that differ between ranks. The caller takes them away."""
         self._listener = listener
