@@ -13,6 +13,7 @@ from rankle.knowledge import (
     lightning,
     mpi,
     nccl,
+    sanitizers,
     torch,
     torch_parallel,
 )
@@ -68,6 +69,8 @@ def rests(python: Sequence[Frame], native: Sequence[Frame]) -> bool:
     if python:
         rest = cpython.resting_frame(python)
         return rest is not None and any_at([rest], *_PYTHON_RESTS)
+    if sanitizers.keeps_house(native):
+        return True
     own = glibc.above_runtime(native)
     return bool(own) and (
         _NATIVE_RESTS.search(own[0].function) is not None

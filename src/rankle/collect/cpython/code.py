@@ -20,6 +20,8 @@ class Code:
         self.file = code.field(layout.code_file).text()
         self.first_line = code.word(layout.code_first_line) & 0xFFFFFFFF
         self.stack_size = min(code.word(layout.code_stack_size) & 0xFFFFFFFF, 1024)
+        self.identity = code.address, self.name
+        """The same after the process is opened anew, which must not look like progress."""
 
     @cached_property
     def variables(self) -> list[str]:

@@ -95,8 +95,8 @@ class ThreadState:
     @property
     def place(self) -> Hashable:
         """Stays the same as long as the thread stays within one function call."""
-        callers = tuple((id(frame.code), frame.instruction) for frame in self.frames[1:])
-        return (id(self.frames[0].code), callers) if self.frames else None
+        callers = tuple((frame.code.identity, frame.instruction) for frame in self.frames[1:])
+        return (self.frames[0].code.identity, callers) if self.frames else None
 
     @property
     def details(self) -> Hashable:
