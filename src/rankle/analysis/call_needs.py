@@ -229,9 +229,16 @@ class CallNeeds:
         """Without a recorder, those who are in a call on the group now are taken to be in one."""
         group = call.group or DEFAULT_GROUP
         inside: dict[int, tuple[str, bool] | None] = {}
+        roots: dict[int, list[int]] = defaultdict(list)
         for rank in members:
+            named = [each for each in self._calls_of(rank) if each.kind is CallKind.COLLECTIVE]
+            # Gloo's workers show no group. Beside a call on another, they are carrying that out.
+            elsewhere = any((each.group or DEFAULT_GROUP) != group for each in named)
+            if len(named) == 1 and not elsewhere and named[0].peer is not None:
+                roots[named[0].peer].append(rank)
             for actor, other in self._calls.get(rank, ()):
                 joins = other.kind in (CallKind.COLLECTIVE, CallKind.PENDING)
+                joins &= bool(actor.thread.python) or not elsewhere
                 if joins and (other.group or DEFAULT_GROUP) == group and not inside.get(rank):
                     inside[rank] = self._operation(actor, other)
         camps: dict[tuple[str, bool], list[int]] = defaultdict(list)
@@ -248,6 +255,11 @@ class CallNeeds:
             self._needs[mismatch] = Need(observed=False)
             return mismatch
         name, _ = self._operation(waiter, call) or (call.operation, False)
+        if settled and len(roots) > 1:
+            sides = tuple(Side(tuple(ranks), name, f"root {n}") for n, ranks in roots.items())
+            mismatch = Mismatch(Difference.ROOT, call.group, None, sides)
+            self._needs[mismatch] = Need(observed=False)
+            return mismatch
         collective = Call(CallKind.COLLECTIVE, name, call.group)
         return self._meeting(waiter, collective, members, inside.__contains__)
 

@@ -239,8 +239,9 @@ def _groups(cause: Cause) -> Explanation | None:
     if len({meeting.group for meeting in meetings}) < 2:
         return None
     parts = [
-        ranks_do(m.present, f"is in `{m.operation}` on {phrases.group_name(m.group)}")
+        ranks_do(m.present, f"is in `{m.operation}` on {phrases.group_name(m.group, member)}")
         for m in meetings
+        for member in [cause.job.ranks.get(min(m.present, default=-1))]
     ]
     return _deadlock(
         cause,

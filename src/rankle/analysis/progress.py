@@ -10,7 +10,7 @@ from rankle.analysis.cause import Cause
 from rankle.analysis.job import Job
 from rankle.analysis.mpi_needs import others_account_for_traffic
 from rankle.analysis.nodes import Absentee, Actor, Meeting
-from rankle.knowledge import mpi, torch
+from rankle.knowledge import cpython, mpi, torch
 from rankle.knowledge.framework import any_at
 from rankle.model.snapshot import Collective, History
 from rankle.model.threads import CallKind, Motion
@@ -28,6 +28,8 @@ def sign_of_health(cause: Cause) -> str | None:
         return None
     if any(a.halted or any_at(a.thread.python, torch.AGENT_RENDEZVOUS) for a in cause.actors):
         return None
+    if _is_starting_up(cause):
+        return "ranks are still importing their libraries, and the others wait for them to join"
     # When ranks wait for one thread, what the rank's other threads get done is no excuse.
     concerned = {*cause.actors, *cause.victims} if cause.awaited and cause.actors else None
     for rank in node.present if isinstance(node, Meeting) else sorted(cause.ranks):
@@ -39,6 +41,16 @@ def sign_of_health(cause: Cause) -> str | None:
     if cause.awaited and not only_finished:
         return None
     return next(filter(None, map(_works, cause.actors)), None)
+
+
+def _is_starting_up(cause: Cause) -> bool:
+    """Lightning's rank 0 starts the others only when it is itself ready to meet them."""
+    calls = {call.kind for call in map(blocked_call, cause.victims) if call}
+    threads = [actor.thread for actor in cause.actors]
+    importing = all(t.wait is None and cpython.is_importing_library(t.python) for t in threads)
+    # One look can catch a rank in a long native step of an import that its peers show to go on.
+    moving = any(thread.motion in (Motion.MOVING, Motion.LOOPING) for thread in threads)
+    return calls == {CallKind.RENDEZVOUS} and importing and moving
 
 
 def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) -> str | None:

@@ -14,7 +14,7 @@ from rankle.analysis.graph import Drainage, Need, WaitGraph
 from rankle.analysis.job import Job
 from rankle.analysis.known_stacks import explain_known_stack
 from rankle.analysis.local_needs import local_need
-from rankle.analysis.mismatches import explain_mismatch
+from rankle.analysis.mismatches import explain_crossed_calls, explain_mismatch
 from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting, Mismatch, Node
 from rankle.analysis.partial import unranked_calls, within_what_dumps_show
 from rankle.analysis.reading import Judged
@@ -131,7 +131,7 @@ def _judge(cause: Cause) -> Judged:
 def _explain(cause: Cause) -> Explanation:
     node = cause.root[0]
     if cause.is_cycle and cause.actors:
-        explanation = explain_cycle(cause)
+        explanation = explain_crossed_calls(cause, explain_cycle(cause))
         if cause.stuck:
             return explanation
         way_out = "a time-out, another thread or something outside the job may yet end these waits"

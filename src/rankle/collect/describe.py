@@ -12,7 +12,7 @@ from rankle.collect.job import Member
 from rankle.collect.mpi_calls import MpiCalls
 from rankle.collect.sampling import Watch, WatchedThread
 from rankle.collect.source import with_source
-from rankle.collect.torch_state import TorchState
+from rankle.collect.torch_state import TorchState, microbatches
 from rankle.collect.waits import Waits
 from rankle.knowledge import catalog, cpython, mpi, secrets, torch
 from rankle.model.snapshot import Gap, History, Process, Role, State
@@ -94,6 +94,7 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
         history=history,
         groups=torch_state.groups,
         groups_created=torch_state.groups_created,
+        microbatches=microbatches(t.state for t in watch.threads.values() if t.state),
         unsent_bytes=waits.files.unsent_bytes(watch) if exchanging else 0,
         versions=target.versions(),
         settings=target.settings(),
