@@ -36,6 +36,6 @@ rm -f "$PREFIX/compiler_compat/ld"
 pip --no-deps --no-build-isolation .
 cd "$PREFIX"
 rm -r source
-mkdir stripped
-cp -r lib/python3.9/site-packages/horovod stripped
-strip --strip-all stripped/horovod/torch/*.so
+mkdir -p stripped/site-packages
+cp -r lib/python3.9/site-packages/horovod stripped/site-packages
+strip --strip-all stripped/site-packages/horovod/torch/*.so

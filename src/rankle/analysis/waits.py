@@ -11,6 +11,8 @@ from rankle.analysis.cycles import explain_cycle
 from rankle.analysis.exceptions import with_exception
 from rankle.analysis.failures import job_failure
 from rankle.analysis.graph import Drainage, Need, WaitGraph
+from rankle.analysis.horovod_cycles import explain_horovod_cycle
+from rankle.analysis.horovod_needs import HorovodNeeds
 from rankle.analysis.job import Job
 from rankle.analysis.known_stacks import explain_known_stack
 from rankle.analysis.local_needs import local_need
@@ -63,6 +65,7 @@ def build_graph(job: Job) -> WaitGraph[Node]:
         if not actor.halted and (need := local_need(job, actor)):
             needs[actor] = need
     CallNeeds(job, needs).add()
+    HorovodNeeds(job, needs).add()
     for need in list(needs.values()):
         gone = (n for n in need.on if isinstance(n, Absentee) and n.fate is not Fate.UNSEEN)
         needs.update(dict.fromkeys(gone, Need()))
@@ -131,7 +134,8 @@ def _judge(cause: Cause) -> Judged:
 def _explain(cause: Cause) -> Explanation:
     node = cause.root[0]
     if cause.is_cycle and cause.actors:
-        explanation = explain_crossed_calls(cause, explain_cycle(cause))
+        explanation = explain_horovod_cycle(cause)
+        explanation = explanation or explain_crossed_calls(cause, explain_cycle(cause))
         if cause.stuck:
             return explanation
         way_out = "a time-out, another thread or something outside the job may yet end these waits"

@@ -11,6 +11,7 @@ from functools import cache
 from typing import BinaryIO
 
 from elftools.common.exceptions import ELFError
+from elftools.elf.constants import P_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from rankle.collect import libdw
@@ -30,6 +31,11 @@ class Binary:
         self._segments = [
             (segment["p_offset"], segment["p_filesz"], segment["p_vaddr"])
             for segment in elf.iter_segments("PT_LOAD")
+        ]
+        self.variables = [
+            range(segment["p_vaddr"], segment["p_vaddr"] + segment["p_memsz"])
+            for segment in elf.iter_segments("PT_LOAD")
+            if segment["p_flags"] & P_FLAGS.PF_W
         ]
         headers = {section.name: section.header for section in elf.iter_sections()}
         self._symbol_tables = [

@@ -12,6 +12,7 @@ from rankle.collect import access, procfs
 from rankle.collect.cpython.fallback import python_stacks
 from rankle.collect.deadline import for_each
 from rankle.collect.describe import bare_process, describe, name_of
+from rankle.collect.horovod_state import open_handles, with_horovod
 from rankle.collect.job import STEP_SECONDS, Job, Member
 from rankle.collect.machine import SUPPORTED
 from rankle.collect.native_stacks import read_native_stacks
@@ -47,6 +48,7 @@ class Observation:
         self._may_pause = may_pause
         self._job = job
         self._watches: dict[int, Watch] = {}
+        self._handles: dict[int, set[int | None]] = {}
         self._gaps: list[Gap] = []
 
     def take(self, seconds: float) -> Snapshot:
@@ -56,7 +58,7 @@ class Observation:
         self._on_each(lambda member: self._watches[member.pid].end())
         self._on_each(self._read_stacks)
         waits = Waits(dict(self._watches), [member.stat for member in members.values()])
-        described = self._on_each(lambda member: describe(member, self._watches[member.pid], waits))
+        described = self._on_each(lambda member: self._describe(member, waits))
         processes = []
         for member in members.values():
             process, gaps = described.get(member.pid) or self._unread(member)
@@ -88,7 +90,13 @@ class Observation:
         assert member.target
         watch = Watch(member.target, with_recorder=member.role is Role.RANK)
         watch.begin()
+        self._handles[member.pid] = set(open_handles(member.target))
         return watch
+
+    def _describe(self, member: Member, waits: Waits) -> tuple[Process, list[Gap]]:
+        watch = self._watches[member.pid]
+        process, gaps = describe(member, watch, waits)
+        return with_horovod(process, watch, self._handles[member.pid]), gaps
 
     def _read_stacks(self, member: Member) -> None:
         watch, name = self._watches[member.pid], name_of(member)

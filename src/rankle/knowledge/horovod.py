@@ -1,19 +1,87 @@
-"""Horovod. One background thread in each rank does all its communication."""
+"""Horovod. One background thread in each rank does all its communication.
+
+That thread's loop goes round in step with those of all other ranks. In each round the coordinator
+learns which named tensors every member of a process set has submitted, and has those carried out.
+The thread that submitted a tensor spins on its handle meanwhile, and keeps the GIL.
+"""
 
 import re
 
-from rankle.knowledge.framework import Framework, RankVariables, Symptom, any_named
+from rankle.knowledge import glibc
+from rankle.knowledge.framework import Framework, RankVariables, Symptom, any_at, any_named, site
 from rankle.model.threads import Call, CallKind, Thread
 
-_BACKGROUND = re.compile(r"horovod::common::.{0,40}(BackgroundThreadLoop|RunLoopOnce|Controller::)")
-_EXCHANGES = re.compile(r"gloo::transport::\w+::\w*Buffer::wait|^P?MPI_")
+LIBRARY = r"mpi_lib(_v2)?\.cpython"
+OPERATIONS_MODULE = "horovod.torch.mpi_ops"
+WAITS_FOR_HANDLE = site("horovod/torch/mpi_ops.py", "synchronize")
+STEPS_OPTIMIZER = site("horovod/torch/optimizer.py")
+JOIN, BARRIER = "join.noname", "barrier.noname"
+"""Unlike those of other unnamed operations, these names do not end in the handle's number."""
+
+# Horovod's calls are never paired with those of PyTorch or of MPI, so they have groups apart.
+LOOP = "Horovod's loops"
+SOME_SET = "a Horovod process set"
+_SET = "Horovod's process set "
+
+_OPERATIONS = site("horovod/torch/mpi_ops.py")
+_INITIALISES = site("horovod/common/basics.py", "init")
+_CHANGES_SETS = site(
+    "horovod/common/basics.py", "_add_process_set_impl", "_remove_process_set_impl"
+)
+_OWN_CODE = re.compile(r"^(\S+ )?horovod::|BackgroundThreadLoop|^RunLoopOnce$")
+_OTHER_THREADS = re.compile(r"tcp::(Loop::run|Device::loop)|TimelineWriter|ThreadPool::loop")
+_WAITS_FOR_PEERS = re.compile(r"gloo::transport::\w+::\w*Buffer::wait|gloo::rendezvous::")
+_MPI = re.compile(r"^P?MPI_")
+_EXCHANGES = re.compile(r"(Gloo|MPI)(Controller|Context|All\w+|Broadcast\w*|Reducescatter)::")
+_PART_OF_GROUP = re.compile(r"_\d+of\d+$")
+
+
+def set_name(number: int) -> str:
+    return f"{_SET}{number}"
+
+
+def is_handle_wait(call: Call) -> bool:
+    return call.group is not None and (call.group == SOME_SET or call.group.startswith(_SET))
+
+
+def operation_name(tensor_name: str) -> str:
+    """A grouped operation submits one tensor for each of its parts."""
+    is_grouped = tensor_name.startswith("grouped_")
+    return _PART_OF_GROUP.sub("", tensor_name) if is_grouped else tensor_name
+
+
+def runs_loop(thread: Thread) -> bool:
+    """The loop's own function has no symbol in a stripped library, but its callees have."""
+    own = glibc.above_runtime(thread.native)
+    if thread.python or not own or any_named(own, _OTHER_THREADS):
+        return False
+    in_library = re.match(LIBRARY, glibc.library_name(own[-1])) or _OWN_CODE.search(own[-1].function)
+    return bool(in_library) and "epoll" not in thread.native[0].function
 
 
 def call_of(thread: Thread) -> Call | None:
+    if runs_loop(thread):
+        return _exchange_of(thread)
+    innermost = thread.python[:1]
+    if any_at(innermost, _INITIALISES):
+        return Call(CallKind.RENDEZVOUS, "hvd.init", polls=True)
+    if any_at(innermost, _CHANGES_SETS):
+        name = innermost[0].function.strip("_").removesuffix("_impl")
+        return Call(CallKind.COLLECTIVE, f"hvd.{name}", SOME_SET, polls=True)
+    if any_at(innermost, WAITS_FOR_HANDLE):
+        public = (f.function for f in reversed(thread.python[:5]) if _OPERATIONS.matches(f))
+        return Call(CallKind.COLLECTIVE, f"hvd.{next(public).rstrip('_')}", SOME_SET, polls=True)
+    return None
+
+
+def _exchange_of(thread: Thread) -> Call | None:
     # The loops of all ranks go through the same rounds, so which call of a round is no matter.
-    if any_named(thread.native, _BACKGROUND) and any_named(thread.native, _EXCHANGES):
-        polls = any(frame.function.startswith(("MPI_", "PMPI_")) for frame in thread.native)
-        return Call(CallKind.COLLECTIVE, "Horovod's background loop", polls=polls)
+    polls = any_named(thread.native, _MPI)
+    unnamed_gloo = any_named(thread.native, _EXCHANGES) and any(
+        "pthread_cond" in frame.function for frame in thread.native[:3]
+    )
+    if polls or unnamed_gloo or any_named(thread.native, _WAITS_FOR_PEERS):
+        return Call(CallKind.COLLECTIVE, "Horovod's background loop", LOOP, polls=polls)
     return None
 
 

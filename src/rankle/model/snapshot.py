@@ -65,6 +65,16 @@ class Group(Record, frozen=True):
     """What its maker called it, such as the dimension of a device mesh."""
 
 
+class ProcessSet(Record, frozen=True):
+    """Horovod's kind of group. Its operations are paired by name, and not by order."""
+
+    name: str
+    members: tuple[int, ...] = ()
+    """Empty for all ranks."""
+    submitted: tuple[str, ...] = ()
+    """What this rank has submitted, and has not begun to carry out."""
+
+
 class Role(Enum):
     RANK = "rank"
     CHILD = "child"
@@ -111,6 +121,7 @@ class Process(Record, frozen=True):
     groups_created: int | None = None
     microbatches: int | None = None
     """Those of the pipeline schedule that it is inside."""
+    process_sets: tuple[ProcessSet, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
 
