@@ -62,7 +62,10 @@ class Case:
         prefix = built(self.environment) if self.environment else sys.prefix
         places = {"prefix": prefix, "programs": CORPUS / "programs", "scenarios": jobs.SCENARIOS}
         command = [word.format(**places) for word in self.command] + ["healthy"] * healthy
-        variables = {"PYTHONPATH": str(jobs.SCENARIOS), "PATH": f"{prefix}/bin:{os.environ['PATH']}"}
+        variables = {
+            "PYTHONPATH": str(jobs.SCENARIOS),
+            "PATH": f"{prefix}/bin:{os.environ['PATH']}",
+        }
         variables |= {name: value.format(**places) for name, value in self.variables.items()}
         is_sound = healthy or self.code is None
         if self.attach_when_ready:

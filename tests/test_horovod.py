@@ -85,4 +85,8 @@ def test_rank_outside_a_process_set_is_not_awaited_in_it():
 
 def test_rank_on_another_host_is_not_blamed():
     verdict, finding = first_finding(member(0, waiting_for("allreduce.a"), "allreduce.a"), size=2)
-    assert (verdict, finding.code, finding.culprit_ranks) == ("inconclusive", "waits-for-unseen", ())
+    assert (verdict, finding.code, finding.culprit_ranks) == (
+        "inconclusive",
+        "waits-for-unseen",
+        (),
+    )

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from rankle.analysis import phrases
 from rankle.analysis.job import Job
-from rankle.knowledge import catalog, cpython, glibc
+from rankle.knowledge import catalog, cpython, glibc, horovod
 from rankle.knowledge.framework import Symptom, any_named
 from rankle.model.endings import Crash, Ending
 from rankle.model.report import Certainty, Finding, Place
 from rankle.model.snapshot import Process, Role, State
-from rankle.model.threads import Frame
+from rankle.model.threads import Frame, Thread
 from rankle.model.wording import listed, name_ranks, ranks_do
 
 _TEARDOWN = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP, -signal.SIGKILL, -signal.SIGPIPE)
@@ -208,6 +208,8 @@ def _crash(crash: Crash) -> tuple[str, str, str, list[str]]:
     frame, name = _faulting_frame(crash), phrases.signal_name(crash.signal)
     function = f"`{glibc.short_name(frame.function)}`" if frame and frame.function != "??" else ""
     thread = f"thread `{crash.thread_name}`" if crash.thread_name else "thread"
+    if horovod.runs_loop(Thread(0, python=crash.python, native=crash.native)):
+        thread = f"{horovod.LOOP_THREAD}, thread"
     facts = [f"{name} struck {thread} {crash.tid}"] if crash.tid else []
     if crash.address is not None:
         facts.append(f"the faulting address is {crash.address:#x}")

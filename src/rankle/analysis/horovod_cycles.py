@@ -9,7 +9,7 @@ from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.divergence import branch_facts, fork_between, minority
 from rankle.analysis.mismatches import EVEN_SIDES
 from rankle.analysis.nodes import Actor
-from rankle.knowledge import horovod
+from rankle.knowledge import glibc, horovod
 from rankle.knowledge.framework import any_at
 from rankle.model.report import Verdict
 from rankle.model.threads import WaitKind
@@ -19,7 +19,9 @@ _Camps = list[tuple[tuple[str | None, str], list[Actor]]]
 
 
 def explain_horovod_cycle(cause: Cause) -> Explanation | None:
-    waiters = [a for a in cause.actors if (call := blocked_call(a)) and horovod.is_handle_wait(call)]
+    waiters = [
+        a for a in cause.actors if (call := blocked_call(a)) and horovod.is_handle_wait(call)
+    ]
     loops = [actor for actor in cause.actors if horovod.runs_loop(actor.thread)]
     if waiters and loops and loops[0].wait_kind is WaitKind.GIL:
         return _gil(cause, waiters[0], loops[0])
@@ -34,22 +36,20 @@ def explain_horovod_cycle(cause: Cause) -> Explanation | None:
 
 def _gil(cause: Cause, waiter: Actor, loop: Actor) -> Explanation:
     frees = any("~" in frame.function or "decref" in frame.function for frame in loop.thread.native)
-    spin = phrases.native_frame(waiter)
+    frames = glibc.above_runtime(waiter.thread.native)
+    spin = next((frame for frame in frames if horovod.SPINS in frame.function), None)
+    spinner = phrases.thread_name(waiter) + f" ({waiter.thread.tid})" * waiter.is_main
     return Explanation(
         "gil-deadlock",
         Verdict.DEADLOCK,
-        f"{phrases.name(waiter)} holds the GIL while waiting for Horovod's background thread, "
+        f"{phrases.name(waiter)} holds the GIL while waiting for {horovod.LOOP_THREAD}, "
         f"which needs the GIL{' to free a tensor' * frees}",
         "upgrade Horovod (0.28.1 does not do this); until then, keep a reference to each tensor "
         "until the operation after it has finished"
         if frees
         else "release the GIL while waiting: `while not hvd.poll(handle): time.sleep(0)`",
         cause.ranks,
-        [
-            f"the main thread ({waiter.thread.tid}) spins at {phrases.position(spin)}"
-            for spin in [spin]
-            if spin and waiter.is_main
-        ],
+        [f"{spinner} polls its handle at {phrases.position(spin)}"] if spin else [],
         [(waiter, waiter.frame)] if waiter.frame else [],
     )
 

@@ -41,7 +41,9 @@ class HorovodNeeds:
 
     def _add_round(self) -> None:
         """While one loop stands still, no other can finish its round."""
-        exchanging = {rank: call for rank, loop in self._loops.items() if (call := blocked_call(loop))}
+        exchanging = {
+            rank: call for rank, loop in self._loops.items() if (call := blocked_call(loop))
+        }
         if not exchanging:
             return
         absent = tuple(rank for rank in self._job.world if rank not in exchanging)
@@ -73,7 +75,9 @@ class HorovodNeeds:
         if key not in self._meetings:
             present = tuple(rank for rank in members if self._has_submitted(rank, call))
             absent = tuple(sorted(set(members) - set(present)))
-            meeting = Meeting(CallKind.COLLECTIVE, call.operation, call.group, None, present, absent)
+            meeting = Meeting(
+                CallKind.COLLECTIVE, call.operation, call.group, None, present, absent
+            )
             submitters = [self._submitter(rank) for rank in absent]
             self._needs[meeting] = Need(submitters, needs_all=True, may_end_alone=not absent)
             self._meetings[key] = meeting
@@ -95,7 +99,9 @@ class HorovodNeeds:
         main = self._job.main_of(rank)
         if main is None:
             return self._job.absentee(rank, leaves_no_trace=False)
-        others = [a for a in self._job.actors_of(main.process)[1:] if a.thread.python and not a.idle]
+        others = [
+            a for a in self._job.actors_of(main.process)[1:] if a.thread.python and not a.idle
+        ]
         if others and rank not in self._submitters:
             node = self._submitters[rank] = Anyone((rank,))
             self._needs[node] = Need([main], helpers=others)

@@ -7,7 +7,7 @@ import signal
 from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.graph import WaitGraph
 from rankle.analysis.nodes import Absentee, Actor, Anyone, Meeting, Mismatch, Node
-from rankle.knowledge import catalog, cpython, glibc, torch, torch_parallel
+from rankle.knowledge import catalog, cpython, glibc, horovod, torch, torch_parallel
 from rankle.knowledge.framework import any_at
 from rankle.model.report import Place
 from rankle.model.snapshot import DEFAULT_GROUP, Process, Role, State
@@ -46,6 +46,8 @@ def thread_name(actor: Actor) -> str:
     if actor.is_main:
         return "the main thread"
     thread = actor.thread
+    if horovod.runs_loop(thread):
+        return horovod.LOOP_THREAD + f" ({thread.tid})" * (0 < thread.tid < 1 << 32)
     if not 0 < thread.tid < 1 << 32:  # A dump gave no id, or only an address.
         return f"thread `{thread.name}`" if thread.name else "another thread"
     return f"thread `{thread.name}` ({thread.tid})" if thread.name else f"thread {thread.tid}"
@@ -107,7 +109,7 @@ def group_name(group: str | None, member: Process | None = None) -> str:
         return "the default group"
     known = next((each for each in member.groups if each.name == group), None) if member else None
     if known is None:
-        return f"group {group}"
+        return str(group) if horovod.is_own_group(group) else f"group {group}"
     label = torch_parallel.mesh_dimension(known.description) or known.description
     return f"group {f'`{label}`' if label else group} ({name_ranks(known.members)})"
 
@@ -176,6 +178,14 @@ def _in_call(actor: Actor, targets: list[Node]) -> str:
         passes = f" with {side.detail}" if side and side.detail else ""
         number = call_number(target.group, target.sequence, actor.process)
         return f"waits in {operation}{passes} ({number})"
+    if horovod.is_handle_wait(call) and not isinstance(target, Meeting):
+        whom = f" for {name(target, beside=actor)}" if target else ""
+        return f"spins in `{call.operation}`{whom}" + KEEPING_THE_GIL * (
+            actor.thread.gil is Gil.HOLDS
+        )
+    if isinstance(target, Meeting) and call.group == horovod.LOOP:
+        whom = name_ranks(target.absent) if target.absent else "the other ranks"
+        return f"waits for {whom} in a round of the coordinator"
     if isinstance(target, Meeting):
         which = ""
         if target.kind is CallKind.COLLECTIVE:

@@ -15,6 +15,8 @@ LIBRARY = r"mpi_lib(_v2)?\.cpython"
 OPERATIONS_MODULE = "horovod.torch.mpi_ops"
 WAITS_FOR_HANDLE = site("horovod/torch/mpi_ops.py", "synchronize")
 STEPS_OPTIMIZER = site("horovod/torch/optimizer.py")
+LOOP_THREAD = "Horovod's background thread"
+SPINS = "WaitAndClear"
 JOIN, BARRIER = "join.noname", "barrier.noname"
 """Unlike those of other unnamed operations, these names do not end in the handle's number."""
 
@@ -40,8 +42,12 @@ def set_name(number: int) -> str:
     return f"{_SET}{number}"
 
 
+def is_own_group(group: str | None) -> bool:
+    return group is not None and (group == SOME_SET or group.startswith(_SET))
+
+
 def is_handle_wait(call: Call) -> bool:
-    return call.group is not None and (call.group == SOME_SET or call.group.startswith(_SET))
+    return is_own_group(call.group)
 
 
 def operation_name(tensor_name: str) -> str:
@@ -55,7 +61,9 @@ def runs_loop(thread: Thread) -> bool:
     own = glibc.above_runtime(thread.native)
     if thread.python or not own or any_named(own, _OTHER_THREADS):
         return False
-    in_library = re.match(LIBRARY, glibc.library_name(own[-1])) or _OWN_CODE.search(own[-1].function)
+    in_library = re.match(LIBRARY, glibc.library_name(own[-1])) or _OWN_CODE.search(
+        own[-1].function
+    )
     return bool(in_library) and "epoll" not in thread.native[0].function
 
 

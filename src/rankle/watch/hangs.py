@@ -104,7 +104,9 @@ class Hangs:
             return Sighting(snapshot, report, should_end=True)
         first = next((finding for finding in report.findings if finding.permanent), None)
         if first:
-            self._suspicion = identity(report), first.places
+            # A thread that spins is at another native line at each look.
+            lines = [place for place in first.places if (place.file or "").endswith(".py")]
+            self._suspicion = identity(report), lines
             if suspicion != self._suspicion:
                 self._next_look = now + _CONFIRM_SECONDS[first.certainty]
                 return None
