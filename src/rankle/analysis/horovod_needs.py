@@ -60,10 +60,10 @@ class HorovodNeeds:
             if known is None:
                 return Need(may_end_alone=True)
             return Need([self._meeting(call, known.members or self._job.world)])
-        if self._job.ranks[rank].process_sets and "process_set" not in call.operation:
-            # Its tensor is no longer in the table, so it is being carried out.
-            if not any(each.submitted for each in self._job.ranks[rank].process_sets):
-                return Need(may_end_alone=True)
+        sets = self._job.ranks[rank].process_sets
+        is_carried_out = sets and not any(each.submitted for each in sets)
+        if is_carried_out and not call.operation.endswith("_process_set"):
+            return Need(may_end_alone=True)
         return Need([self._meeting(call, self._job.world)], observed=False)
 
     def _set_of(self, rank: int, call: Call) -> ProcessSet | None:

@@ -40,9 +40,8 @@ class MpiCalls:
         traffic, frames = self._watch.traffic, watched.state.frames if watched.state else []
         if not (traffic and traffic.in_shared_memory and frames) or watched.motion is Motion.STILL:
             return False
-        return mpi.MODULE in self._watch.target.modules and bool(
-            frames[0].code.names & mpi.CALL_NAMES
-        )
+        mentions_call = any(frame.code.names & mpi.CALL_NAMES for frame in frames)
+        return mpi.MODULE in self._watch.target.modules and mentions_call
 
     def _detailed(self, watched: WatchedThread, frame: LiveFrame, call: Call) -> Call:
         function = mpi.function_in(watched.native)

@@ -105,7 +105,7 @@ class Hangs:
         first = next((finding for finding in report.findings if finding.permanent), None)
         if first:
             # A thread that spins is at another native line at each look.
-            lines = [place for place in first.places if (place.file or "").endswith(".py")]
+            lines = tuple(place for place in first.places if (place.file or "").endswith(".py"))
             self._suspicion = identity(report), lines
             if suspicion != self._suspicion:
                 self._next_look = now + _CONFIRM_SECONDS[first.certainty]
