@@ -1,12 +1,15 @@
 """Builds the preloaded libraries. They are plain C and use nothing of Python's."""
 
+from glob import glob
+
 from setuptools import Extension, setup
 
 
-def preloaded(name):
+def preloaded(package, name):
     return Extension(
-        f"rankle.watch._{name}",
-        [f"src/rankle/watch/{name}.c"],
+        f"rankle.{package}._{name}",
+        sorted(glob(f"src/rankle/{package}/{name}*.c")),
+        depends=glob(f"src/rankle/{package}/*.h"),
         extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden"],
         # Bound at load, since the dynamic linker must not run in a signal handler.
         extra_link_args=["-Wl,-z,now", "-pthread"],
@@ -18,6 +21,10 @@ def preloaded(name):
 
 
 setup(
-    ext_modules=[preloaded("preload"), preloaded("sanitizer_gate")],
+    ext_modules=[
+        preloaded("watch", "preload"),
+        preloaded("watch", "sanitizer_gate"),
+        preloaded("hunt", "disturb"),
+    ],
     options={"bdist_wheel": {"py_limited_api": "cp310"}},
 )

@@ -87,13 +87,29 @@ class Outputs:
         return complete
 
 
+class StatusLine:
+    """One line of progress on standard error, if that is a terminal."""
+
+    def __init__(self) -> None:
+        self._width = 0
+
+    def show(self, message: str) -> None:
+        if sys.stderr.isatty():
+            with _reader_may_leave(sys.stderr):
+                print(f"\r{message:{self._width}}", end="", file=sys.stderr, flush=True)
+            self._width = len(message)
+
+    def clear(self) -> None:
+        if self._width:
+            self.show("")  # Blanks the line,
+            self.show("")  # and returns to its start.
+
+
 @contextlib.contextmanager
 def progress(message: str) -> Iterator[None]:
-    if not sys.stderr.isatty():
-        yield
-        return
-    print(message, end="", file=sys.stderr, flush=True)
+    line = StatusLine()
+    line.show(message)
     try:
         yield
     finally:
-        print("\r" + " " * len(message) + "\r", end="", file=sys.stderr, flush=True)
+        line.clear()

@@ -27,6 +27,7 @@ def explain_cycle(cause: Cause) -> Explanation:
         _exchanges,
         _groups,
         _pool,
+        _never_woken,
     ):
         if explanation := rule(cause):
             return explanation
@@ -231,6 +232,24 @@ def _pool(cause: Cause) -> Explanation | None:
         "never wait inside a task for a task of the same pool; use a second pool",
         cause.ranks,
         first_places=[(task, task.frame)] if task.frame else [],
+    )
+
+
+def _never_woken(cause: Cause) -> Explanation | None:
+    sleepers, joiners = _waiting_for(cause, WaitKind.NATIVE), _waiting_for(cause, WaitKind.JOIN)
+    if not (sleepers and joiners) or len(sleepers) + len(joiners) < len(cause.actors):
+        return None
+    first = sleepers[0]
+    frame = first.frame or phrases.native_frame(first)
+    return Explanation(
+        "nobody-to-wake",
+        Verdict.DEADLOCK,
+        f"{phrases.name(first)} {cause.doing(first)}, and the only thread that could wake it "
+        "is waiting for it to finish",
+        "the wake-up was lost or never sent: test the condition under its lock, in a loop, "
+        "and signal the thread before joining it",
+        cause.ranks,
+        first_places=[(first, frame)] if frame else [],
     )
 
 

@@ -18,6 +18,7 @@ _TEARDOWN = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP, -signal.SIGKILL, -
 _FRAMES_SHOWN = 6
 VICTIMS_ONLY = ("timed-out", "peer-lost", "job-failed", "told-to-stop", "exit-status")
 """Codes of findings that show no cause."""
+BARE_STATUS = ("job-failed", "exit-status")
 
 
 def failure_findings(job: Job) -> list[Finding]:
@@ -128,10 +129,14 @@ def _signature(process: Process) -> Hashable:
     return process.exit_status
 
 
-def _faulting_frame(crash: Crash) -> Frame | None:
-    """The innermost frame that is not the runtime's way of failing."""
+def faulting_frames(crash: Crash) -> list[Frame]:
+    """Those that are not the runtime's way of failing."""
     frames = [f for f in glibc.above_runtime(crash.native) if not glibc.REPORTS.search(f.function)]
-    return next((frame for frame in frames if frame.function != "??" or frame.library), None)
+    return [frame for frame in frames if frame.function != "??" or frame.library]
+
+
+def _faulting_frame(crash: Crash) -> Frame | None:
+    return next(iter(faulting_frames(crash)), None)
 
 
 def _ranks(processes: Sequence[Process]) -> set[int]:

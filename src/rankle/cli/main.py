@@ -28,6 +28,27 @@ SaveOption = Annotated[
 StacksOption = Annotated[
     bool, typer.Option("--stacks", help="Also show every finding and the stack of every thread.")
 ]
+FolderOption = Annotated[
+    str, typer.Option(metavar="DIR", help="Where each incident's folder goes.")
+]
+SanitizeOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="thread", help="Run the job's Python under ThreadSanitizer, to find races."
+    ),
+]
+RuntimeOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="The libtsan.so to use, instead of looking for one."),
+]
+
+
+def _wants_sanitizer(sanitize: str | None, runtime: str | None) -> bool:
+    if sanitize not in (None, "thread"):
+        raise RankleError(f"--sanitize takes `thread`, not `{sanitize}`")
+    if runtime and not sanitize:
+        raise RankleError("--sanitizer-runtime needs --sanitize thread")
+    return bool(sanitize)
 
 
 def _show_version(wanted: bool) -> None:
@@ -84,22 +105,12 @@ def run(
         float | None,
         typer.Option(metavar="SECONDS", help="Also end a job that stalls for this long."),
     ] = None,
-    folder: Annotated[
-        str, typer.Option(metavar="DIR", help="Where each incident's folder goes.")
-    ] = "rankle-incidents",
+    folder: FolderOption = "rankle-incidents",
     preload: Annotated[
         bool, typer.Option(help="Load Rankle's small library into the job, to catch crashes.")
     ] = True,
-    sanitize: Annotated[
-        str | None,
-        typer.Option(
-            metavar="thread", help="Run the job's Python under ThreadSanitizer, to find races."
-        ),
-    ] = None,
-    sanitizer_runtime: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="The libtsan.so to use, instead of looking for one."),
-    ] = None,
+    sanitize: SanitizeOption = None,
+    sanitizer_runtime: RuntimeOption = None,
     json: JsonOption = None,
     save: SaveOption = None,
     stacks: StacksOption = False,
@@ -116,12 +127,9 @@ def run(
 
     if timeout is not None and not timeout > 0:
         raise RankleError("--timeout must be a positive number of seconds")
-    if sanitize not in (None, "thread"):
-        raise RankleError(f"--sanitize takes `thread`, not `{sanitize}`")
-    if sanitizer_runtime and not sanitize:
-        raise RankleError("--sanitizer-runtime needs --sanitize thread")
+    sanitizes = _wants_sanitizer(sanitize, sanitizer_runtime)
     outputs = Outputs(json, save, stacks)
-    options = Options(outputs, folder, keep, timeout, preload, bool(sanitize), sanitizer_runtime)
+    options = Options(outputs, folder, keep, timeout, preload, sanitizes, sanitizer_runtime)
     wrapper.run(command, options)
 
 
@@ -148,6 +156,71 @@ def explain(
     with progress("reading..."):
         snapshot = api.load(*paths)
     raise typer.Exit(outputs.deliver(snapshot, api.diagnose(snapshot)))
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def hunt(
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="The job's launch command.")
+    ] = None,
+    runs: Annotated[
+        int | None, typer.Option(metavar="N", help="Disturbed runs; 100 if no limit is given.")
+    ] = None,
+    seconds: Annotated[
+        float | None, typer.Option(metavar="S", help="A time budget for the whole hunt.")
+    ] = None,
+    until_failure: Annotated[
+        bool, typer.Option("--until-failure", help="End the search at the first failure.")
+    ] = False,
+    baseline: Annotated[
+        int, typer.Option(metavar="N", help="Also measure N undisturbed runs.", show_default=False)
+    ] = 0,
+    narrow: Annotated[
+        bool, typer.Option(help="After the search, find the window of each failure.")
+    ] = True,
+    seed: Annotated[int | None, typer.Option(metavar="K", help="Seeds the whole search.")] = None,
+    replay: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Repeat one saved seed in every run.")
+    ] = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Go on with the hunt in this folder.")
+    ] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="A run that stalls for this long has failed."),
+    ] = None,
+    folder: FolderOption = "rankle-incidents",
+    sanitize: SanitizeOption = None,
+    sanitizer_runtime: RuntimeOption = None,
+    json: JsonOption = None,
+    save: SaveOption = None,
+    stacks: StacksOption = False,
+) -> None:
+    """Make a rare failure frequent, and find the window of the race behind it.
+
+    Ctrl-C prints what has been found.
+
+    Example: rankle hunt --runs 50 -- pytest tests/test_engine.py
+    """
+    from rankle.hunt import loop
+    from rankle.hunt.options import HuntOptions
+    from rankle.output import Outputs
+
+    options = HuntOptions(
+        runs=runs,
+        seconds=seconds,
+        until_failure=until_failure,
+        baseline=baseline,
+        seed=seed,
+        narrow=narrow,
+        timeout=timeout,
+        folder=folder,
+        resume=resume,
+        replay=replay,
+        sanitize=_wants_sanitizer(sanitize, sanitizer_runtime),
+        sanitizer_runtime=sanitizer_runtime,
+    )
+    raise typer.Exit(loop.hunt(command or [], options, Outputs(json, save, stacks)))
 
 
 def main() -> None:

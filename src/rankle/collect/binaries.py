@@ -118,7 +118,7 @@ _binaries: dict[tuple[int, int, int], Binary] = {}
 _binaries_lock = threading.Lock()
 
 
-def _open_binary(path: str) -> Binary | None:
+def open_binary(path: str) -> Binary | None:
     try:
         if not os.path.isfile(path):
             return None
@@ -149,7 +149,7 @@ class AddressSpace:
     def load(self, mapping: Mapping) -> tuple[Binary, int] | None:
         """The file behind an executable mapping, and its bias."""
         if mapping.start not in self._loaded:
-            binary = next(filter(None, map(_open_binary, self._paths_of(mapping))), None)
+            binary = next(filter(None, map(open_binary, self._paths_of(mapping))), None)
             self._loaded[mapping.start] = (binary, binary.bias(mapping)) if binary else None
         return self._loaded[mapping.start]
 

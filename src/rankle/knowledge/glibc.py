@@ -4,6 +4,7 @@ import re
 import signal
 from collections.abc import Sequence
 
+from rankle.knowledge import preloads
 from rankle.knowledge.framework import Framework
 from rankle.model.threads import Frame, WaitKind
 
@@ -67,6 +68,8 @@ def library_name(frame: Frame) -> str:
 
 
 def is_runtime(frame: Frame) -> bool:
+    if preloads.only_passes_through(frame):
+        return True
     if in_sanitizer(frame) or (frame.file and _RUNTIME_SOURCE.search(frame.file)):
         return True
     return bool(

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from rankle.model.searches import Rate
+
 _MOST_RANGES = 8
 
 
@@ -44,6 +46,8 @@ def listed(items: Sequence[str], most: int = 4) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds < 0.001:
+        return f"{seconds * 1000:.1f} ms"
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 10:
@@ -51,6 +55,15 @@ def duration(seconds: float) -> str:
     if seconds < 180:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
+
+
+def name_rate(rate: Rate) -> str:
+    interval = f"95% confidence: {percent(rate.low)} to {percent(rate.high)}"
+    return f"{rate.failures} of {rate.runs} runs failed ({interval})"
 
 
 def printable(text: str) -> str:

@@ -9,8 +9,9 @@ from rich.console import Console
 from rich.text import Text
 
 from rankle.model.report import Finding, Place, Report, Stack, Verdict
+from rankle.model.searches import HuntFinding, HuntReport
 from rankle.model.threads import Frame
-from rankle.model.wording import listed, name_ranks, printable
+from rankle.model.wording import duration, listed, name_ranks, name_rate, printable
 
 _COLOURS = {
     Verdict.DEADLOCK: "bold red",
@@ -21,6 +22,7 @@ _COLOURS = {
 }
 _PLACES_SHOWN = 3
 _OTHERS_SHOWN = 4
+_CALLERS_SHOWN = 4
 
 
 def write_report(report: Report, stream: TextIO, *, stacks: bool = False) -> None:
@@ -44,6 +46,13 @@ def _lines(report: Report, *, stacks: bool) -> Iterator[Text]:
     if report.findings:
         yield from _finding(report.findings[0])
     others = report.findings[1:]
+    if isinstance(report, HuntReport):
+        # Each is a failure of its own, and not a side of the first.
+        for finding in others:
+            yield Text()
+            yield _line(("also: ", "bold"), (finding.headline, "bold"))
+            yield from _finding(finding)
+        others = ()
     if others or report.notes or report.gaps:
         yield Text()
     for finding in others if stacks else others[:_OTHERS_SHOWN]:
@@ -77,6 +86,28 @@ def _finding(finding: Finding) -> Iterator[Text]:
         yield _line("  - ", fact)
     yield Text()
     yield _line("  ", ("fix: ", "bold green"), finding.help)
+    if isinstance(finding, HuntFinding):
+        yield from _hunted(finding)
+
+
+def _hunted(finding: HuntFinding) -> Iterator[Text]:
+    yield Text()
+    for number, site in enumerate(finding.window):
+        lead = ("  window: ", "bold") if number == 0 else "          "
+        joint = "and" if number else "it fails when"
+        yield _line(lead, f"{joint} {site.what}, for {duration(site.pause_seconds)}")
+        for depth, place in enumerate(site.places[:_CALLERS_SHOWN]):
+            yield _line(("  --> ", "blue") if depth == 0 else "      from ", _location(place))
+            if place.source and depth < 2:
+                yield _line("        ", (place.source, "cyan"))
+    seen = f"in {finding.count} disturbed run{'s' * (finding.count > 1)}"
+    seen = seen if finding.count else "only undisturbed"
+    yield _line(("  seen: ", "bold"), f"{seen}; the first is in {_short_path(finding.folder)}")
+    if finding.replay:
+        yield _line(("  replay: ", "bold"), finding.replay)
+        rate = finding.replay_rate
+        odds = f"with this seed {name_rate(rate)}" if rate else "this seed has failed once"
+        yield _line((f"          a replay is likely to fail, not certain: {odds}", "dim"))
 
 
 def _location(place: Place | Frame) -> str:

@@ -203,6 +203,14 @@ class Deaths:
         self.lone_failure = None if is_job else snapshot
         return snapshot if is_job else None
 
+    def final(self, status: int) -> Snapshot | None:
+        """What accounts for the command's exit status."""
+        failure = self.take(ranks_only=status == 0)
+        endings = (process.ending for process in (failure.processes if failure else ()))
+        if status and not any(ending and ending.is_explained for ending in endings):
+            return self.lone_failure or failure
+        return failure
+
     def take(self, *, ranks_only: bool = False) -> Snapshot | None:
         """Whatever has failed since the last time."""
         first = self._first_failure()

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from rankle.analysis.diagnose import diagnose
 from rankle.collect.observe import observe
 from rankle.collect.tracking import Tracked, Tracker
+from rankle.knowledge import preloads
 from rankle.model.errors import RankleError
-from rankle.model.report import Certainty, Finding, Report, Verdict
-from rankle.model.snapshot import Role, Snapshot
+from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
+from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
 from rankle.model.threads import Motion, WaitKind
+from rankle.model.wording import duration
 
-_QUIET_SECONDS = 4.0
+QUIET_SECONDS = 4.0
 _QUIET_BESIDE_COLLECTIVES = 60.0
 _LONGEST_INTERVAL = 60.0
 _LOOK_SECONDS = 0.4
@@ -29,6 +31,27 @@ class Sighting:
     should_end: bool = False
 
 
+@dataclass(frozen=True)
+class Patience:
+    timeout: float | None = None
+    """A stall of this length ends the job."""
+    quiet: float = QUIET_SECONDS
+    """For a job that is known to be brief, less. All other waits shrink in proportion."""
+
+
+def overdue(look: Sighting | None, seconds: float, why: str) -> Sighting:
+    """For a job that has to be ended although no look has shown it to be stuck."""
+    if look and look.report.findings:
+        return look
+    snapshot = look.snapshot if look else Snapshot(FORMAT_VERSION)
+    headline = f"the job had not ended after {duration(seconds)}; {why}"
+    advice = "look for a loop that never ends, or allow more time with --timeout"
+    finding = Finding("never-ended", headline, Certainty.POSSIBLE, (), (), (), (), advice)
+    stacks = look.report.stacks if look else ()
+    report = Report(SCHEMA_VERSION, Verdict.STALL, headline, (finding,), stacks=stacks)
+    return Sighting(snapshot, report)
+
+
 def identity(report: Report) -> Hashable:
     """Two reports with one identity are about the same trouble."""
     if not report.findings:
@@ -39,11 +62,12 @@ def identity(report: Report) -> Hashable:
 
 class Hangs:
     def __init__(
-        self, tracker: Tracker, timeout: float | None, complete: Callable[[Snapshot], Snapshot]
+        self, tracker: Tracker, patience: Patience, complete: Callable[[Snapshot], Snapshot]
     ) -> None:
         """`complete` adds to a look what was heard of the job before."""
-        self._tracker, self._timeout, self._complete = tracker, timeout, complete
-        self._patience = min(_QUIET_SECONDS, timeout or _QUIET_SECONDS)
+        self._tracker, self._timeout, self._complete = tracker, patience.timeout, complete
+        self._patience = min(patience.quiet, patience.timeout or patience.quiet)
+        self._scale = patience.quiet / QUIET_SECONDS
         self._advanced_at = -_QUIET_BESIDE_COLLECTIVES
         self._longest_pause = 0.0
         self._looked_at: set[tuple[int, float]] = set()
@@ -82,7 +106,8 @@ class Hangs:
             self.latest = self._suspicion = None
         if not quiet or (spells <= self._looked_at and now < self._next_look):
             return None
-        self._interval = self._interval * 2 if spells <= self._looked_at else _QUIET_SECONDS
+        is_again = spells <= self._looked_at
+        self._interval = self._interval * 2 if is_again else QUIET_SECONDS * self._scale
         self._looked_at = spells
         quiet_for = now - min(map(self._since, quiet))
         quiet_for = quiet_for if flowing else min(quiet_for, pause)
@@ -108,7 +133,7 @@ class Hangs:
             lines = tuple(place for place in first.places if (place.file or "").endswith(".py"))
             self._suspicion = identity(report), lines
             if suspicion != self._suspicion:
-                self._next_look = now + _CONFIRM_SECONDS[first.certainty]
+                self._next_look = now + _CONFIRM_SECONDS[first.certainty] * self._scale
                 return None
             return Sighting(snapshot, report, _may_end(snapshot, first, quiet_for))
         telling = any(finding.certainty is not Certainty.POSSIBLE for finding in report.findings)
@@ -131,14 +156,17 @@ class Hangs:
             return self.latest
         return sighting if sighting and sighting.report.verdict is not Verdict.HEALTHY else None
 
+    def look_now(self) -> Sighting | None:
+        alive = list(self._tracker.alive.values())
+        return self._look(alive, may_pause=True) if alive else None
+
     def _look(self, quiet: list[Tracked], *, may_pause: bool) -> Sighting | None:
         # A command may hold several jobs at once. Then the one that is quiet is looked at.
         newest = max(quiet, key=self._since)
+        seconds = _LOOK_SECONDS * max(0.4, self._scale)
         for pids in (self._tracker.tops(), [newest.member.pid]):
             try:
-                snapshot = observe(
-                    pids, _LOOK_SECONDS, ceiling=self._tracker.root, may_pause=may_pause
-                )
+                snapshot = observe(pids, seconds, ceiling=self._tracker.root, may_pause=may_pause)
             except RankleError:
                 continue
             snapshot = self._complete(snapshot)
@@ -147,9 +175,9 @@ class Hangs:
 
 
 def _waits_for_us(snapshot: Snapshot) -> bool:
-    """A process that exits or crashes during a look is held until the look is over."""
-    stacks = (thread.native[:3] for process in snapshot.processes for thread in process.threads)
-    return any("/_preload." in (frame.library or "") for stack in stacks for frame in stack)
+    """A process that ends during a look is held until that is over. A hunt pauses threads."""
+    stacks = (thread.native for process in snapshot.processes for thread in process.threads)
+    return any(map(preloads.holds, stacks))
 
 
 def _may_end(snapshot: Snapshot, finding: Finding, quiet_for: float) -> bool:

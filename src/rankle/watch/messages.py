@@ -25,9 +25,9 @@ _LARGEST = _HEADER.size + (64 << 10)
 _AT_ONCE = 256
 
 
-def preload_library(name: str = "preload") -> Path | None:
+def preload_library(name: str = "preload", folder: Path = Path(__file__).parent) -> Path | None:
     """LD_PRELOAD cannot name a path with a space or a colon in it."""
-    found = next(Path(__file__).parent.glob(f"_{name}*.so"), None)
+    found = next(folder.glob(f"_{name}*.so"), None)
     return found if found and not set(str(found)) & set(" :") else None
 
 

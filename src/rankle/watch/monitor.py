@@ -11,7 +11,7 @@ from rankle.collect.tracking import Tracked, Tracker
 from rankle.model.snapshot import Snapshot
 from rankle.watch.comparer import Comparer
 from rankle.watch.deaths import Deaths
-from rankle.watch.hangs import Hangs, Sighting
+from rankle.watch.hangs import Hangs, Patience, Sighting
 from rankle.watch.messages import Kind, Listener, Message
 
 _TICK_SECONDS = 1.0
@@ -28,7 +28,7 @@ class Monitor:
         self,
         root: int,
         listener: Listener,
-        timeout: float | None,
+        patience: Patience,
         on_crash: Callable[[int], None] | None = None,
         on_end: Callable[[Tracked], None] | None = None,
     ) -> None:
@@ -36,10 +36,11 @@ class Monitor:
         self.tracker = Tracker(root)
         self.deaths = Deaths(self.tracker)
         self.comparer = Comparer(self.tracker)
-        self.hangs = Hangs(self.tracker, timeout, self.deaths.with_exceptions)
+        self.hangs = Hangs(self.tracker, patience, self.deaths.with_exceptions)
         self.warnings: list[str] = []
         """Settings that differ between ranks. The caller takes them away."""
         self._listener = listener
+        self._young_tick = min(_YOUNG_TICK_SECONDS, patience.quiet / 3)
         self._warned: set[str] = set()
         self._began = self._next_tick = time.monotonic()
         self.tracker.discover(self._began)
@@ -64,7 +65,7 @@ class Monitor:
         if now < self._next_tick:
             return
         young = now - self._began < _YOUNG_SECONDS
-        self._next_tick = now + (_YOUNG_TICK_SECONDS if young else _TICK_SECONDS)
+        self._next_tick = now + (self._young_tick if young else _TICK_SECONDS)
         self.tracker.discover(now)
         for tracked in self.tracker.exited():
             self._on_exit(tracked)

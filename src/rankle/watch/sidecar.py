@@ -13,7 +13,7 @@ import time
 from rankle.model.report import Verdict
 from rankle.output import complain
 from rankle.watch.ending import end_descendants
-from rankle.watch.hangs import Sighting, identity
+from rankle.watch.hangs import Patience, Sighting, identity
 from rankle.watch.incidents import keep_incident, report_text
 from rankle.watch.messages import INTERRUPT, Listener
 from rankle.watch.monitor import Monitor, sighting_of
@@ -25,7 +25,7 @@ class Sidecar:
     def __init__(self, folder: str) -> None:
         self._folder, self._pytest = folder, os.getppid()
         self._listener = Listener()
-        self._monitor = Monitor(self._pytest, self._listener, None, self._on_crash)
+        self._monitor = Monitor(self._pytest, self._listener, Patience(), self._on_crash)
         self._test = "no test"
         self._older: set[int] = set()
         self._diagnoses: dict[object, tuple[Sighting, str]] = {}

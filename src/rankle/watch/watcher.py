@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from rankle.analysis.failures import BARE_STATUS
 from rankle.collect import procfs
 from rankle.model.report import Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
 from rankle.output import complain, show
 from rankle.watch.ending import end_descendants
-from rankle.watch.hangs import Sighting, identity
+from rankle.watch.hangs import Patience, Sighting, identity
 from rankle.watch.incidents import keep_incident
 from rankle.watch.messages import NO_LIBRARY, Listener, preload_library
 from rankle.watch.monitor import Monitor, sighting_of
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 _MOST_FAULTS = 20
 _SHUTDOWN_SECONDS = 90.0
 _STRAGGLER_SECONDS = 2.0
-_BARE_STATUS = ("job-failed", "exit-status")
 
 
 class Watcher:
@@ -44,7 +44,7 @@ class Watcher:
         self._job, self._options, self._channels, self._news = job, options, channels, news
         self._races = races
         on_end = races.note_rank if races else None
-        self._monitor = Monitor(os.getpid(), listener, options.timeout, on_end=on_end)
+        self._monitor = Monitor(os.getpid(), listener, Patience(options.timeout), on_end=on_end)
         self._reported: dict[Hashable, tuple[Sighting, str]] = {}
         self._interrupted_until = 0.0
         self._notes: list[str] = []
@@ -142,7 +142,7 @@ class Watcher:
             for note in races.report.notes:
                 complain(note)
         # A race says more than an exit status, which the sanitizer may itself have set.
-        says_little = all(finding.code in _BARE_STATUS for finding in outcome.report.findings)
+        says_little = all(finding.code in BARE_STATUS for finding in outcome.report.findings)
         whole = sighting_of(reports.added_to(outcome.snapshot))
         whole = races if races.report.findings and says_little else whole
         notes = (*whole.report.notes, *self._races.sanitizer.notes)
@@ -199,11 +199,7 @@ class Watcher:
         told = signal.sigpending() & STOPPING_SIGNALS | {-status} & {signal.SIGINT, signal.SIGPIPE}
         self._on_signals(bytes(told))
         earlier = len(self._reported)
-        failure = self._monitor.deaths.take(ranks_only=status == 0)
-        if status and not (
-            failure and any(p.ending and p.ending.is_explained for p in failure.processes)
-        ):
-            failure = self._monitor.deaths.lone_failure or failure
+        failure = self._monitor.deaths.final(status)
         outcome = sighting_of(
             replace(
                 Snapshot(FORMAT_VERSION) if self._interrupted or not failure else failure,
@@ -214,7 +210,7 @@ class Watcher:
         )
         findings = outcome.report.findings
         # A command that merely exits with a status has said all there is to say.
-        if findings and (findings[0].code not in _BARE_STATUS or findings[0].waiting_ranks):
+        if findings and (findings[0].code not in BARE_STATUS or findings[0].waiting_ranks):
             self._report(outcome)
         for mismatch in self._monitor.comparer.mismatches(final=True):
             self._report(sighting_of(mismatch))

@@ -1,0 +1,1 @@
+"""`rankle hunt`: reruns a job under a disturbed schedule, until a rare failure is frequent."""

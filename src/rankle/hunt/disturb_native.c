@@ -1,0 +1,266 @@
+/* Sites in native code: around locks, condition variables, semaphores, thread starts and sockets.
+ * The GIL is a mutex and a condition variable, so its hand-overs are among them. */
+#include "board.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+#include <unwind.h>
+
+enum { KEY_FRAMES = 8, SHOWN_FRAMES = 24, COUNTERS = 1 << 14, OBJECTS = 1 << 12 };
+enum { ALWAYS_SAMPLED = 64, RAREST_SAMPLE = 128, SITES_PER_OBJECT = 6 };
+
+/* Where code is. An address differs from run to run, but its place in its file does not. */
+
+struct place {
+    uintptr_t address;
+    const char *file;
+    uintptr_t offset;
+};
+
+static int match_segment(struct dl_phdr_info *object, size_t size, void *wanted) {
+    struct place *place = wanted;
+    (void)size;
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+        uintptr_t offset = place->address - object->dlpi_addr;
+        if (segment->p_type == PT_LOAD && offset - segment->p_vaddr < segment->p_memsz) {
+            *place = (struct place){place->address, object->dlpi_name, offset};
+            return 1;
+        }
+    }
+    return 0;
+}
+
+static struct place place_of(uintptr_t address) {
+    struct place place = {address, "?", 0};
+    dl_iterate_phdr(match_segment, &place);
+    return place;
+}
+
+static uint64_t hash_of_place(uintptr_t address) {
+    static PER_THREAD struct { uint32_t check, hash; } known[128];
+    uint64_t scrambled = mix(address, 0);
+    typeof(*known) *entry = &known[scrambled % 128];
+    if (entry->check != scrambled >> 32) {
+        struct place place = place_of(address);
+        const char *name = strrchr(place.file, '/');
+        entry->hash = mix(hash_text(name ? name : place.file), place.offset);
+        entry->check = scrambled >> 32;
+    }
+    return entry->hash;
+}
+
+struct stack {
+    uintptr_t from;
+    int size, most;
+    uintptr_t frames[SHOWN_FRAMES];
+};
+
+static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *data) {
+    struct stack *stack = data;
+    uintptr_t address = _Unwind_GetIP(context);
+    if (address && (stack->size || address == stack->from)) {
+        stack->frames[stack->size++] = address;
+    }
+    return stack->size < stack->most ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
+/* A thread that has only just started has no frame yet but its function, which is `from`. */
+static void read_stack(struct stack *stack, uintptr_t from, int most) {
+    stack->from = from, stack->size = 0, stack->most = most;
+    _Unwind_Backtrace(add_frame, stack);
+    if (!stack->size) {
+        stack->frames[stack->size++] = from;
+    }
+}
+
+static void describe(char *text, const char *when, uintptr_t from) {
+    static char program[1024];
+    if (!*program && readlink("/proc/self/exe", program, sizeof program - 1) < 0) {
+        *program = '?';
+    }
+    struct stack stack;
+    read_stack(&stack, from, SHOWN_FRAMES);
+    int used = snprintf(text, TEXT_PER_SITE, "%s\n", when);
+    for (int i = 0; i < stack.size && used < TEXT_PER_SITE; i++) {
+        struct place place = place_of(stack.frames[i] - 1);
+        used += snprintf(text + used, TEXT_PER_SITE - used, "N\t%zx\t%s\n", (size_t)place.offset,
+                         *place.file ? place.file : program);
+    }
+}
+
+/* Unwinding costs microseconds, so a call that is made often is only sampled. The depth of the
+ * stack tells its callers apart for nothing. Updates may be lost, and that does no harm. */
+static int is_sampled(uintptr_t from, uintptr_t depth) {
+    static uint32_t counters[COUNTERS];
+    uint32_t *counter = &counters[mix(from, depth) % COUNTERS];
+    uint32_t one_in = *counter / ALWAYS_SAMPLED + 1;
+    if (one_in < RAREST_SAMPLE) {
+        ++*counter;
+    }
+    return one_in == 1 || next_random() % one_in == 0;
+}
+
+/* A lock that one thread alone uses can order nothing, so its sites are the last to be tried. */
+static void note_use(const void *address, struct site *site) {
+    static struct object {
+        const void *address;
+        pthread_t user;
+        uint32_t is_shared, count;
+        struct site *sites[SITES_PER_OBJECT];
+    } objects[OBJECTS];
+    struct object *object = &objects[mix((uintptr_t)address, 0) % OBJECTS];
+    if (object->address != address) {
+        *object = (struct object){.address = address, .user = pthread_self()};
+    }
+    if (!object->is_shared && pthread_equal(object->user, pthread_self())) {
+        object->sites[object->count++ % SITES_PER_OBJECT] = site;
+        return;
+    }
+    for (int i = 0; i < SITES_PER_OBJECT && !object->is_shared; i++) {
+        struct site *earlier = object->sites[i];
+        if (earlier) {
+            earlier->is_shared = 1;
+        }
+    }
+    object->is_shared = site->is_shared = 1;
+}
+
+/* The unwinder takes a lock of its own, so it must not be called from its own code. */
+static int is_unwinder(uintptr_t from) {
+    static uint64_t unwinder;
+    if (!unwinder) {
+        unwinder = place_of((uintptr_t)_Unwind_Backtrace).offset;
+    }
+    uintptr_t base = (uintptr_t)_Unwind_Backtrace - unwinder;
+    return from - base < unwinder + (32 << 10);
+}
+
+/* `object` is the lock, or NULL where the other party is another process or a new thread. */
+static void visit(const char *when, const void *object, uintptr_t from) {
+    if (!board || is_inside) {
+        return;
+    }
+    int saved_errno = errno;
+    is_inside = 1;
+    uintptr_t depth = (uintptr_t)pthread_self() - (uintptr_t)__builtin_frame_address(0);
+    if (!import_depth && (!object || has_threads()) && is_sampled(from, depth) &&
+        !is_unwinder(from)) {
+        struct stack stack;
+        read_stack(&stack, from, KEY_FRAMES);
+        uint64_t key = hash_text(when);
+        for (int i = 0; i < stack.size; i++) {
+            key = mix(key, hash_of_place(stack.frames[i]));
+        }
+        struct site *site = find_site(key);
+        if (site) {
+            char *text = begin_description(site);
+            if (text) {
+                describe(text, when, from);
+            }
+            if (object) {
+                note_use(object, site);
+            } else {
+                site->is_shared = 1;
+            }
+            uint32_t micros = pause_for(site);
+            if (micros) {
+                sleep_micros(micros);
+            }
+        }
+    }
+    is_inside = 0;
+    errno = saved_errno;
+}
+
+/* x86-64's libc also has condition variables of an older layout, under the same names. */
+static void *next_function(const char *name) {
+    void *newer = strstr(name, "_cond_") ? dlvsym(RTLD_NEXT, name, "GLIBC_2.3.2") : NULL;
+    return newer ? newer : dlsym(RTLD_NEXT, name);
+}
+
+#define CALLER ((uintptr_t)__builtin_return_address(0))
+#define NEXT(name)                                                                                 \
+    ({                                                                                             \
+        static typeof(name) *next;                                                                 \
+        next ? next : (next = next_function(#name));                                               \
+    })
+#define BEFORE(type, name, object, parameters, ...)                                                \
+    EXPORT type name parameters {                                                                  \
+        visit("before " #name, object, CALLER);                                                    \
+        return NEXT(name)(__VA_ARGS__);                                                            \
+    }
+#define AFTER(type, name, object, parameters, ...)                                                 \
+    EXPORT type name parameters {                                                                  \
+        type result = NEXT(name)(__VA_ARGS__);                                                     \
+        visit("after " #name, object, CALLER);                                                     \
+        return result;                                                                             \
+    }
+typedef const struct timespec *until;
+
+BEFORE(int, pthread_mutex_lock, m, (pthread_mutex_t * m), m)
+BEFORE(int, pthread_mutex_trylock, m, (pthread_mutex_t * m), m)
+BEFORE(int, pthread_rwlock_rdlock, l, (pthread_rwlock_t * l), l)
+BEFORE(int, pthread_rwlock_wrlock, l, (pthread_rwlock_t * l), l)
+AFTER(int, pthread_rwlock_unlock, l, (pthread_rwlock_t * l), l)
+BEFORE(int, pthread_cond_wait, c, (pthread_cond_t * c, pthread_mutex_t *m), c, m)
+BEFORE(int, pthread_cond_timedwait, c, (pthread_cond_t * c, pthread_mutex_t *m, until t), c, m, t)
+#if __GLIBC_PREREQ(2, 30)
+BEFORE(int, pthread_cond_clockwait, c,
+       (pthread_cond_t * c, pthread_mutex_t *m, clockid_t k, until t), c, m, k, t)
+#endif
+AFTER(int, pthread_cond_signal, c, (pthread_cond_t * c), c)
+AFTER(int, pthread_cond_broadcast, c, (pthread_cond_t * c), c)
+AFTER(int, sem_wait, s, (sem_t * s), s)
+AFTER(int, sem_post, s, (sem_t * s), s)
+BEFORE(int, connect, NULL, (int f, __CONST_SOCKADDR_ARG a, socklen_t n), f, a, n)
+BEFORE(int, listen, NULL, (int f, int n), f, n)
+AFTER(ssize_t, send, NULL, (int f, const void *b, size_t n, int o), f, b, n, o)
+AFTER(ssize_t, sendmsg, NULL, (int f, const struct msghdr *m, int o), f, m, o)
+AFTER(ssize_t, recv, NULL, (int f, void *b, size_t n, int o), f, b, n, o)
+AFTER(ssize_t, recvmsg, NULL, (int f, struct msghdr *m, int o), f, m, o)
+
+EXPORT int pthread_mutex_unlock(pthread_mutex_t *mutex) {
+    int result = NEXT(pthread_mutex_unlock)(mutex);
+    enter_python_soon();
+    visit("after pthread_mutex_unlock", mutex, CALLER);
+    return result;
+}
+
+struct newborn {
+    void *(*function)(void *);
+    void *argument;
+    uint32_t number;
+};
+
+static void *begin_thread(void *data) {
+    struct newborn newborn = *(struct newborn *)data;
+    free(data);
+    become_thread(newborn.number);
+    visit("before its first step", NULL, (uintptr_t)newborn.function + 1);
+    return newborn.function(newborn.argument);
+}
+
+EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                          void *(*function)(void *), void *argument) {
+    struct newborn *newborn = board ? malloc(sizeof *newborn) : NULL;
+    if (!newborn) {
+        return NEXT(pthread_create)(thread, attributes, function, argument);
+    }
+    *newborn = (struct newborn){function, argument, number_new_thread()};
+    int error = NEXT(pthread_create)(thread, attributes, begin_thread, newborn);
+    if (error) {
+        free(newborn);
+    } else {
+        visit("after pthread_create", NULL, CALLER);
+    }
+    return error;
+}

@@ -1,0 +1,172 @@
+"""Chooses each run's plan, from what the earlier runs met and which of them failed.
+
+A run explores, by spending a time budget on the sites that have been tried least; or it follows a
+lead, which is a plan that has failed before. Thompson sampling decides which.
+"""
+
+import math
+import random
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from rankle.hunt import sites
+from rankle.hunt.board import Visit
+from rankle.hunt.plans import LONGEST_PAUSE, MOST_SITES, Pause, Plan, Starvation, new_seed
+
+# A power of the number of sites (None starves instead); the budget, in plain runs; and which half
+# of the threads pauses (None draws one). Many short pauses find narrow windows, and the few long
+# ones outlast a margin such as a sleep. Slowing every thread alike often changes nothing.
+_SHAPES = (
+    *((1.0, 0.5, 0), (1.0, 0.9, 1), (1.0, 0.9, 2), (0.5, 0.5, 0), (0.7, 0.9, None), (0.4, 0.5, 0)),
+    *((0.7, 3.0, None), (None, 0.5, None), (0.6, 0.9, 1), (0.6, 0.9, 2), (0.0, 0.5, 0)),
+    *((1.0, 0.9, None), (0.3, 0.5, 0), (0.5, 0.9, None), (0.75, 0.5, 0), (0.3, 5.0, None)),
+)
+_SWITCH_INTERVALS = (0.0, 0.0, 1e-5, 1e-4, 1e-3)
+_SHORTEST_PAUSE = 0.0004
+_SMALLEST_BUDGET = 0.002
+_EXPLORE_EVERY = 8
+_GOOD_ENOUGH = 0.85
+_MOST_LEADS = 12
+
+
+class Site(msgspec.Struct):
+    visits: int
+    promise: float
+    tries: float = 0.0
+
+
+class Lead(msgspec.Struct):
+    plan: Plan
+    signature: str
+    runs: int = 0
+    """Since the run that made it a lead."""
+    failures: int = 0
+
+    @property
+    def estimate(self) -> float:
+        return (self.failures + 1) / (self.runs + 2)
+
+
+class Search(msgspec.Struct):
+    plain_seconds: float = 0.0
+    sites: dict[int, Site] = {}
+    leads: list[Lead] = []
+    explored: int = 0
+    explored_failures: int = 0
+    exploring: int = 0
+    """The seed of the latest plan that explored."""
+
+    def choose(self, number: int, chance: random.Random) -> tuple[Plan, Lead | None]:
+        """The plan of the run with this number, and the lead that it repeats, if it does."""
+
+        def luck(runs: int, failures: int) -> float:
+            return chance.betavariate(failures + 1, runs - failures + 1)
+
+        draws = [(luck(lead.runs + 1, lead.failures + 1), lead) for lead in self.leads]
+        best, lead = max(draws, key=lambda draw: draw[0], default=(0.0, None))
+        is_turn = number % _EXPLORE_EVERY == _EXPLORE_EVERY - 1
+        if lead is None or is_turn or best < luck(self.explored + 1, self.explored_failures):
+            return self._explore(chance), None
+        if lead.failures < lead.runs * _GOOD_ENOUGH and chance.random() < 0.5:
+            return _varied(lead.plan, chance), None
+        return lead.plan.reseeded(chance), lead
+
+    def learn(self, visits: Sequence[Visit]) -> None:
+        for visit in visits:
+            site = self.sites.setdefault(visit.site, Site(0, 0.0))
+            site.visits = max(site.visits, visit.visits)
+            if site.promise <= sites.UNSHARED:
+                site.promise = sites.promise(visit)
+
+    def note(
+        self, plan: Plan, lead: Lead | None, visits: Sequence[Visit], signature: str | None
+    ) -> None:
+        """`signature` is that of the run's failure, if it failed."""
+        self.explored_failures += bool(signature) and plan.seed == self.exploring
+        if lead:
+            lead.runs += 1
+            lead.failures += signature is not None
+        if signature and not (lead and lead.signature == signature):
+            self.leads.append(Lead(what_happened(plan, visits), signature))
+            self.leads.sort(key=lambda each: -each.estimate)
+            self.leads = _thinned(self.leads)
+
+    def note_passing(self, seconds: float) -> None:
+        """A first run is often slow, with nothing cached."""
+        self.plain_seconds = min(self.plain_seconds, seconds)
+
+    def best_lead(self, signature: str) -> Lead | None:
+        leads = (lead for lead in self.leads if lead.signature == signature and lead.plan.pauses)
+        return max(leads, key=lambda lead: lead.estimate, default=None)
+
+    def _explore(self, chance: random.Random) -> Plan:
+        breadth, runs, half = _SHAPES[self.explored % len(_SHAPES)]
+        half = _some_half(chance) if half is None else half
+        self.explored += 1
+        budget = max(_SMALLEST_BUDGET, self.plain_seconds * runs)
+        plan = Plan(new_seed(chance), switch_interval=chance.choice(_SWITCH_INTERVALS))
+        self.exploring = plan.seed
+        if breadth is None or not self.sites:
+            start, spell = chance.uniform(0, self.plain_seconds), min(budget, LONGEST_PAUSE)
+            starvation = Starvation(start, spell, half, chance.random() < 0.3)
+            return replace(plan, starvation=starvation)
+        worthwhile = sum(min(1.0, site.promise) for site in self.sites.values())
+        count = math.ceil(min(worthwhile**breadth, budget / _SHORTEST_PAUSE, MOST_SITES))
+        chosen = sorted(
+            self.sites.items(), key=lambda item: (item[1].tries + chance.random()) / item[1].promise
+        )[:count]
+        for _, site in chosen:
+            site.tries += 1 / math.sqrt(count)
+        pauses = (_pause(*each, budget / count, half, chance) for each in chosen)
+        return replace(plan, pauses=tuple(pauses))
+
+
+def _some_half(chance: random.Random) -> int:
+    return chance.choice((1, 2, new_seed(chance)))
+
+
+def _pause(key: int, site: Site, share: float, half: int, chance: random.Random) -> Pause:
+    affordable = max(1, int(share / _SHORTEST_PAUSE))
+    most = min(site.visits, affordable, chance.choice((1, 3, 8, 24)))
+    seconds = min(LONGEST_PAUSE, share / most * chance.uniform(0.3, 1.7))
+    return Pause(key, seconds, most, min(1.0, most * 2 / site.visits), half)
+
+
+def what_happened(plan: Plan, visits: Sequence[Visit]) -> Plan:
+    """The pauses that were made. Telling ones and late ones, which matter most, come first."""
+    planned = {pause.site: pause for pause in plan.pauses}
+    made = [visit for visit in visits if visit.pauses]
+    made.sort(key=lambda visit: (-sites.promise(visit), -visit.last_pause_at))
+    starved = (
+        Pause(
+            visit.site, min(LONGEST_PAUSE, 1.5 * visit.last_pause_seconds), chance=1 / visit.visits
+        )
+        for visit in made
+    )
+    pauses = tuple(planned.get(each.site, each) for each in starved)[:MOST_SITES]
+    return replace(plan, pauses=pauses, starvation=None)
+
+
+def _varied(plan: Plan, chance: random.Random) -> Plan:
+    if len(plan.pauses) > 1:
+        kept = set(chance.sample(plan.pauses, math.ceil(len(plan.pauses) / 2)))
+        return plan.narrowed_to([pause for pause in plan.pauses if pause in kept], chance)
+    changes: tuple[dict[str, float], ...] = (
+        {"half": _some_half(chance)},
+        {"half": 0, "chance": 1.0},
+        *({"seconds": min(LONGEST_PAUSE, 2 * each.seconds)} for each in plan.pauses),
+        *(
+            {"seconds": p.seconds / 2, "most": 3 * p.most, "chance": min(1.0, 3 * p.chance)}
+            for p in plan.pauses
+        ),
+    )
+    pauses = tuple(replace(pause, **chance.choice(changes)) for pause in plan.pauses)
+    return replace(plan, seed=new_seed(chance), pauses=pauses)
+
+
+def _thinned(leads: list[Lead]) -> list[Lead]:
+    """The best, and the best of each signature."""
+    firsts = {lead.signature: id(lead) for lead in reversed(leads)}
+    return [lead for n, lead in enumerate(leads) if n < _MOST_LEADS or id(lead) in firsts.values()]

@@ -1,0 +1,18 @@
+"""The libraries that Rankle itself loads into a job."""
+
+from collections.abc import Sequence
+
+from rankle.model.threads import Frame
+
+_WATCHES, _DISTURBS = "/_preload.abi3.so", "/_disturb.abi3.so"
+
+
+def only_passes_through(frame: Frame) -> bool:
+    return (frame.library or "").endswith(_DISTURBS)
+
+
+def holds(native: Sequence[Frame]) -> bool:
+    """Whether one of them, and not the job, has made this thread wait."""
+    if any((frame.library or "").endswith(_WATCHES) for frame in native[:3]):
+        return True
+    return len(native) > 1 and native[0].function == "syscall" and only_passes_through(native[1])
