@@ -11,10 +11,12 @@ if shutil.which("gdb"):
     COMMANDS["gdb"] = ["gdb", "-batch", "-nx", "-ex", "thread apply all bt", "-p"]
 
 
-def dump_ranks(snapshot, folder):
+def dump_ranks(snapshot, folder, *, with_gdb):
     """Yields a folder of rank_N.txt files for each debugger."""
     ranks = [p for p in snapshot.processes if p.role.value == "rank" and p.threads]
     for name, command in COMMANDS.items():
+        if name == "gdb" and not with_gdb:
+            continue
         (folder / name).mkdir()
         for process in ranks:
             # py-spy gives up if a running thread changes its stack while that is being read.

@@ -7,6 +7,9 @@ from jobs import torchrun
 
 import rankle
 
+# gdb takes five seconds to load each rank, so it gets one fault of each family.
+DUMPED_BY_GDB = ("extra_collective", "receive_cycle", "gil_mutex", "lock_order")
+
 
 @pytest.mark.parametrize("fault", FAULTS, ids=script_of)
 def test_fault_is_diagnosed_live_and_dumps_of_it_blame_nobody_else(start, fault):
@@ -16,7 +19,7 @@ def test_fault_is_diagnosed_live_and_dumps_of_it_blame_nobody_else(start, fault)
     fault.check(report)
     assert len(report.findings) == 1
     assert not rankle.diagnose(job.glance()).gaps
-    for folder in dump_ranks(snapshot, job.folder):
+    for folder in dump_ranks(snapshot, job.folder, with_gdb=fault.script in DUMPED_BY_GDB):
         findings = rankle.diagnose(rankle.load(folder)).findings
         blamed = {rank for finding in findings for rank in finding.culprit_ranks}
         assert blamed <= set(fault.culprits), (folder, findings)
