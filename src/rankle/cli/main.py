@@ -223,6 +223,39 @@ def hunt(
     raise typer.Exit(loop.hunt(command or [], options, Outputs(json, save, stacks)))
 
 
+@app.command()
+def fuzz(
+    backend: Annotated[
+        str, typer.Option(metavar="NAME", help="torch, torch:nccl, horovod, horovod:mpi or mpi.")
+    ],
+    ranks: Annotated[int, typer.Option(metavar="N", help="How many ranks to start here.")] = 2,
+    seconds: Annotated[
+        float, typer.Option(metavar="S", help="A time budget, shrinking included.")
+    ] = 60,
+    seed: Annotated[int | None, typer.Option(metavar="K", help="Seeds the programs.")] = None,
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The interpreter that has the backend.")
+    ] = None,
+    until_failure: Annotated[
+        bool, typer.Option("--until-failure", help="End once the first failure is reduced.")
+    ] = False,
+    folder: FolderOption = "rankle-incidents",
+    json: JsonOption = None,
+    save: SaveOption = None,
+    stacks: StacksOption = False,
+) -> None:
+    """Search sequences of collectives for crashes, hangs and wrong results.
+
+    Example: rankle fuzz --backend horovod --seconds 300 --python ~/horovod/bin/python
+    """
+    from rankle.fuzz import command
+    from rankle.fuzz.backends import backend_named
+    from rankle.output import Outputs
+
+    options = command.FuzzOptions(ranks, seconds, seed, python, until_failure, folder)
+    raise typer.Exit(command.fuzz(backend_named(backend), options, Outputs(json, save, stacks)))
+
+
 def main() -> None:
     try:
         app(prog_name="rankle")

@@ -25,11 +25,11 @@ from rankle.hunt.state import (
     save_state,
 )
 from rankle.hunt.summary import summarise
-from rankle.hunt.trials import OutOfTime, Trial, Trials
+from rankle.hunt.trials import Trial, Trials
 from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.output import Outputs, StatusLine
-from rankle.watch.guard import Stop, guarded
+from rankle.watch.guard import OutOfTime, Stop, guarded
 from rankle.watch.incidents import first_snapshot, new_folder, write_incident
 
 _ALWAYS = 5
@@ -56,6 +56,8 @@ def hunt(command: Sequence[str], options: HuntOptions, outputs: Outputs) -> int:
         raise RankleError("give the command to hunt in: rankle hunt -- COMMAND")
 
     def work(stop: Stop) -> int:
+        if options.seconds:
+            stop.deadline = time.monotonic() + options.seconds
         with tempfile.TemporaryDirectory(prefix="rankle-hunt-") as scratch:
             trials = Trials(command, options, Path(scratch), stop)
             _Hunt(state, folder, trials, options, replay).run()
@@ -88,8 +90,6 @@ class _Hunt:
         self._began = self._saved_at = time.monotonic()
         self._earlier_seconds = state.seconds
         self._status = StatusLine()
-        if options.seconds:
-            trials.deadline = self._began + options.seconds
 
     def run(self) -> None:
         try:

@@ -6,11 +6,12 @@ from typing import TypeVar
 import msgspec
 
 from rankle import storage
+from rankle.analysis.rates import rate_of
 from rankle.hunt.plans import Plan
 from rankle.hunt.search import Search
 from rankle.model.errors import RankleError
 from rankle.model.report import Finding, Verdict
-from rankle.model.searches import WindowSite
+from rankle.model.searches import Rate, WindowSite
 from rankle.model.snapshot import Gap
 
 STATE_FORMAT = 1
@@ -25,6 +26,10 @@ class Tally(msgspec.Struct):
     def add(self, *, failed: bool) -> None:
         self.runs += 1
         self.failures += failed
+
+    @property
+    def rate(self) -> Rate:
+        return rate_of(self.runs, self.failures)
 
 
 class Group(msgspec.Struct):

@@ -7,7 +7,6 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from rankle.hunt.options import HuntOptions
-from rankle.hunt.rates import rate_of
 from rankle.hunt.state import Group, State, replay_file
 from rankle.hunt.trials import Trials
 from rankle.model.report import SCHEMA_VERSION, Verdict
@@ -32,8 +31,8 @@ def summarise(
         notes=(*_notes(state, folder, options, interrupted=interrupted), *trials.notes),
         runs=tally.runs,
         failures=tally.failures,
-        rate=rate_of(tally),
-        baseline=rate_of(state.baseline),
+        rate=tally.rate,
+        baseline=state.baseline.rate,
         folder=str(folder),
         seconds_to_first_failure=state.first_failure_at,
         passing_run_seconds=state.passing_seconds / passed if passed else None,
@@ -53,7 +52,7 @@ def _verdict(state: State, groups: list[Group], *, is_blind: bool) -> tuple[Verd
         return Verdict.INCONCLUSIVE, "no disturbed run had time to finish"
     if is_blind:
         return Verdict.INCONCLUSIVE, f"{runs} runs passed, but none of them could be disturbed"
-    bound = percent(rate_of(state.disturbed).high)
+    bound = percent(state.disturbed.rate.high)
     return Verdict.HEALTHY, (
         f"no failure in {runs} disturbed run{'s' * (runs > 1)}, which rules out a rate above "
         f"{bound} under such disturbance (95% confidence)"
@@ -77,9 +76,9 @@ def _notes(state: State, folder: Path, options: HuntOptions, *, interrupted: boo
         yield f"all {state.baseline.runs} undisturbed runs failed, so there is nothing rare to hunt"
         return
     if state.disturbed.failures:
-        yield f"disturbed: {name_rate(rate_of(state.disturbed))}"
+        yield f"disturbed: {name_rate(state.disturbed.rate)}"
     if options.baseline or state.baseline.failures:
-        yield f"undisturbed: {name_rate(rate_of(state.baseline))}"
+        yield f"undisturbed: {name_rate(state.baseline.rate)}"
     if state.disturbed.runs and not state.paused_runs and not options.replay:
         yield "no thread was ever paused: the job met no lock, thread, socket or Python line"
     stopped = "stopped early; " * interrupted
@@ -104,7 +103,7 @@ def _finding(group: Group, state: State, folder: Path, options: HuntOptions) -> 
         count=group.count,
         seed=group.plan.seed if group.plan else None,
         replay=replay,
-        replay_rate=rate_of(group.replays) if group.replays.runs else None,
+        replay_rate=group.replays.rate if group.replays.runs else None,
         window=group.window,
         folder=str(folder / group.folder),
     )

@@ -2,12 +2,9 @@
 
 import math
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from rankle.analysis.signatures import signature
 from rankle.hunt.board import Board, Visit
@@ -17,16 +14,12 @@ from rankle.model.report import Verdict
 from rankle.model.wording import duration
 from rankle.watch import sanitizing
 from rankle.watch.guard import Stop
-from rankle.watch.hangs import QUIET_SECONDS, Patience, Sighting, overdue
+from rankle.watch.hangs import QUIET_SECONDS, Patience, Sighting
 from rankle.watch.supervised import Supervised
 
 _FIRST_TIMEOUT = 120.0
 _SHORTEST_TIMEOUT = 5.0
 _QUIET_MARGIN = 0.3
-
-
-class OutOfTime(Exception):
-    """The time budget is spent, or the user has asked to stop. The run under way is not counted."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +38,13 @@ class Trials:
     ) -> None:
         self._command, self._options, self._stop = command, options, stop
         self._board, self._log = Board(scratch), scratch / "output.log"
-        self.deadline = math.inf
         self.plain_seconds = 0.0
         self.library_was_loaded = False
         self.notes: Sequence[str] = ()
 
     def run(self, plan: Plan | None) -> Trial:
         """Raises `OutOfTime`, and `RankleError` if the command cannot be started."""
-        self._check_time()
+        self._stop.check()
         environment, sanitizer = dict(os.environ), None
         if self._options.sanitize:
             runtime = self._options.sanitizer_runtime
@@ -62,18 +54,10 @@ class Trials:
             environment = self._board.set_up(plan, environment)
         patience, limit = self._patience(plan)
         with Supervised(self._command, environment, self._log, patience, sanitizer) as job:
-            while (outcome := job.watch()) is None:
-                self._check_time()
-                if job.seconds > limit:
-                    why = f"an undisturbed run takes {duration(self.plain_seconds)}"
-                    outcome = overdue(job.look(), job.seconds, why)
-                    break
+            usual = f"an undisturbed run takes {duration(self.plain_seconds)}"
+            outcome = job.finish(self._stop, limit, usual)
             failed = outcome.report.verdict is not Verdict.HEALTHY
             output = job.tail() if failed else b""
-        if failed and not outcome.report.findings:
-            outcome = overdue(outcome, job.seconds, "nothing in it was seen to move")
-        if outcome.report.verdict is Verdict.INCONCLUSIVE:
-            outcome = Sighting(outcome.snapshot, replace(outcome.report, verdict=Verdict.STALL))
         self.library_was_loaded |= bool(plan) and self._board.was_reached()
         return Trial(
             outcome,
@@ -82,10 +66,6 @@ class Trials:
             list(self._board.visits()) if plan else [],
             output,
         )
-
-    def _check_time(self) -> None:
-        if self._stop.is_asked or time.monotonic() > self.deadline:
-            raise OutOfTime
 
     def _patience(self, plan: Plan | None) -> tuple[Patience, float]:
         """Also the longest that the run may take. Whatever the plan may add is allowed for."""

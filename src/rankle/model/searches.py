@@ -1,4 +1,4 @@
-"""What a hunt adds to a report. These types are the JSON output, field for field."""
+"""What a hunt or a fuzz adds to a report. These types are the JSON output, field for field."""
 
 import msgspec
 
@@ -22,17 +22,20 @@ class WindowSite(msgspec.Struct, frozen=True):
     """The call, and then its callers."""
 
 
-class HuntFinding(Finding, frozen=True, kw_only=True):
-    """One group of failures, with the diagnosis of its first."""
+class FailureGroup(Finding, frozen=True, kw_only=True):
+    """Failures of one signature, with the diagnosis of the first."""
 
     verdict: Verdict
     signature: str
     count: int
+    folder: str
+
+
+class HuntFinding(FailureGroup, frozen=True, kw_only=True):
     seed: int | None
     replay: str | None
     replay_rate: Rate | None
     window: tuple[WindowSite, ...]
-    folder: str
 
 
 class HuntReport(Report, frozen=True, kw_only=True):
@@ -45,3 +48,29 @@ class HuntReport(Report, frozen=True, kw_only=True):
     seconds_to_first_failure: float | None
     passing_run_seconds: float | None
     """The mean, over the disturbed runs that passed."""
+
+
+class FuzzFinding(FailureGroup, frozen=True, kw_only=True):
+    reproducer: str
+    operations: tuple[str, ...]
+    reduced: bool
+    """False if time ran out while it was being shrunk."""
+    launch: str
+    reproducer_rate: Rate | None
+
+
+class Skipped(msgspec.Struct, frozen=True):
+    operation: str
+    why: str
+
+
+class FuzzReport(Report, frozen=True, kw_only=True):
+    backend: str
+    version: str
+    seed: int
+    programs: int
+    """Those that passed, as with `operations_run`."""
+    operations_run: int
+    programs_per_second: float | None
+    skipped: tuple[Skipped, ...]
+    folder: str | None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from rankle.model.searches import Rate
+from rankle.model.searches import FuzzReport, Rate
 
 _MOST_RANGES = 8
 
@@ -64,6 +64,18 @@ def percent(share: float) -> str:
 def name_rate(rate: Rate) -> str:
     interval = f"95% confidence: {percent(rate.low)} to {percent(rate.high)}"
     return f"{rate.failures} of {rate.runs} runs failed ({interval})"
+
+
+def skipped_by_call(report: FuzzReport) -> list[str]:
+    """One line for the calls that lack the same things."""
+    lacks: dict[str, list[str]] = {}
+    for each in report.skipped:
+        call, _, traits = each.operation.partition(", ")
+        lacks.setdefault(call, []).append(traits.replace(", ", " "))
+    calls: dict[str, list[str]] = {}
+    for call, lacking in lacks.items():
+        calls.setdefault(", ".join(lacking), []).append(f"`{call}`")
+    return [listed(each, 20) + f" with {what}" * bool(what) for what, each in calls.items()]
 
 
 def printable(text: str) -> str:

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.text import Text
 
 from rankle.model.report import Finding, Place, Report, Stack, Verdict
-from rankle.model.searches import HuntFinding, HuntReport
+from rankle.model.searches import FailureGroup, FuzzFinding, FuzzReport, HuntFinding
 from rankle.model.threads import Frame
-from rankle.model.wording import duration, listed, name_ranks, name_rate, printable
+from rankle.model.wording import duration, listed, name_ranks, name_rate, printable, skipped_by_call
 
 _COLOURS = {
     Verdict.DEADLOCK: "bold red",
@@ -46,14 +46,15 @@ def _lines(report: Report, *, stacks: bool) -> Iterator[Text]:
     if report.findings:
         yield from _finding(report.findings[0])
     others = report.findings[1:]
-    if isinstance(report, HuntReport):
+    if others and isinstance(others[0], FailureGroup):
         # Each is a failure of its own, and not a side of the first.
         for finding in others:
             yield Text()
             yield _line(("also: ", "bold"), (finding.headline, "bold"))
             yield from _finding(finding)
         others = ()
-    if others or report.notes or report.gaps:
+    skipped = skipped_by_call(report) if isinstance(report, FuzzReport) else []
+    if others or report.notes or report.gaps or skipped:
         yield Text()
     for finding in others if stacks else others[:_OTHERS_SHOWN]:
         where = f" ({_location(finding.places[0])})" if finding.places else ""
@@ -62,6 +63,8 @@ def _lines(report: Report, *, stacks: bool) -> Iterator[Text]:
         yield _line(("also: ", "bold"), f"{len(others) - _OTHERS_SHOWN} more; see --stacks")
     for note in report.notes:
         yield _line(("note: ", "bold"), note)
+    for line in skipped:
+        yield _line(("unsupported: ", "bold"), line)
     yield from _gaps(report, everything=stacks)
     for stack in report.stacks if stacks else ():
         yield from _stack(stack)
@@ -88,6 +91,19 @@ def _finding(finding: Finding) -> Iterator[Text]:
     yield _line("  ", ("fix: ", "bold green"), finding.help)
     if isinstance(finding, HuntFinding):
         yield from _hunted(finding)
+    elif isinstance(finding, FuzzFinding):
+        yield from _fuzzed(finding)
+
+
+def _fuzzed(finding: FuzzFinding) -> Iterator[Text]:
+    yield Text()
+    yield _line(("  reduced to:" if finding.reduced else "  not fully reduced in time:", "bold"))
+    for number, operation in enumerate(finding.operations, 1):
+        yield _line(f"    {number}. {operation}")
+    rate = finding.reproducer_rate
+    odds = name_rate(rate) if rate else "there was no time to run it"
+    yield _line(("  reproducer: ", "bold"), f"{_short_path(finding.reproducer)}; {odds}")
+    yield _line(("  launch: ", "bold"), finding.launch)
 
 
 def _hunted(finding: HuntFinding) -> Iterator[Text]:

@@ -7,9 +7,11 @@ Whichever of the first two dies, the other ends the jobs.
 
 import contextlib
 import ctypes
+import math
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -20,9 +22,18 @@ _PR_SET_PDEATHSIG = 1
 _STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
+class OutOfTime(Exception):
+    """The time budget is spent, or the user has asked to stop. The run under way is not counted."""
+
+
 @dataclass
 class Stop:
     is_asked: bool = False
+    deadline: float = math.inf
+
+    def check(self) -> None:
+        if self.is_asked or time.monotonic() > self.deadline:
+            raise OutOfTime
 
 
 def guarded(work: Callable[[Stop], int]) -> int:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from rankle.analysis.diagnose import diagnose
 from rankle.collect.observe import observe
 from rankle.collect.tracking import Tracked, Tracker
@@ -42,7 +44,11 @@ class Patience:
 def overdue(look: Sighting | None, seconds: float, why: str) -> Sighting:
     """For a job that has to be ended although no look has shown it to be stuck."""
     if look and look.report.findings:
-        return look
+        # It would not end, whatever the reason, and that is no longer an open question.
+        unsure = look.report.verdict is Verdict.INCONCLUSIVE
+        return (
+            Sighting(look.snapshot, replace(look.report, verdict=Verdict.STALL)) if unsure else look
+        )
     snapshot = look.snapshot if look else Snapshot(FORMAT_VERSION)
     headline = f"the job had not ended after {duration(seconds)}; {why}"
     advice = "look for a loop that never ends, or allow more time with --timeout"

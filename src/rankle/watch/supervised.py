@@ -16,7 +16,8 @@ from rankle.model.report import Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Snapshot
 from rankle.watch.ending import end_descendants
 from rankle.watch.forking import adopt_orphans
-from rankle.watch.hangs import Patience, Sighting
+from rankle.watch.guard import Stop
+from rankle.watch.hangs import Patience, Sighting, overdue
 from rankle.watch.messages import Listener, watched_environment
 from rankle.watch.monitor import Monitor, sighting_of
 from rankle.watch.race_log import RaceLog
@@ -36,7 +37,10 @@ class Supervised:
         log: Path,
         patience: Patience,
         sanitizer: Sanitizer | None = None,
+        *,
+        ends_at_crash: bool = False,
     ) -> None:
+        """With `ends_at_crash`, the first crash is the outcome, without its consequences."""
         adopt_orphans()
         self._log, self._faults = log, 0
         self._listener = Listener()
@@ -57,7 +61,9 @@ class Supervised:
             reason = "command not found" if isinstance(error, FileNotFoundError) else error
             raise RankleError(f"{command[0]}: {getattr(reason, 'strerror', reason)}") from None
         on_end = self._races.note_rank if self._races else None
-        self._monitor = Monitor(os.getpid(), self._listener, patience, on_end=on_end)
+        on_crash = self._take_crash if ends_at_crash else None
+        self._crash: Sighting | None = None
+        self._monitor = Monitor(os.getpid(), self._listener, patience, on_crash, on_end)
         self.seconds = 0.0
         """How long it has run."""
 
@@ -94,6 +100,8 @@ class Supervised:
                 self._monitor.wait(descriptors)
                 status = self._status()
             self.seconds = time.monotonic() - self.began
+            if self._crash:
+                return self._crash
             if status is not None:
                 return self._with_races(self._ended(status))
             for sighting in self._monitor.sightings():
@@ -108,6 +116,19 @@ class Supervised:
                 raise
         return None
 
+    def finish(self, stop: Stop, limit: float, usual: str) -> Sighting:
+        """The outcome, which has a finding unless it is healthy. Raises `OutOfTime`.
+
+        `usual` says why `limit` seconds are too many.
+        """
+        while (outcome := self.watch()) is None:
+            stop.check()
+            if self.seconds > limit:
+                return overdue(self.look(), self.seconds, usual)
+        if outcome.report.verdict is Verdict.HEALTHY:
+            return outcome
+        return overdue(outcome, self.seconds, "nothing in it was seen to move")
+
     def look(self) -> Sighting | None:
         """How the job is now, whether or not it is quiet."""
         return self._failure or self._monitor.hangs.look_now()
@@ -116,6 +137,10 @@ class Supervised:
         with self._log.open("rb") as output:
             output.seek(max(0, self._log.stat().st_size - _TAIL_BYTES))
             return output.read()
+
+    def _take_crash(self, pid: int) -> None:
+        if self._crash is None and (snapshot := self._monitor.deaths.take_crash(pid)):
+            self._crash = sighting_of(snapshot)
 
     def _status(self) -> int | None:
         """The job is left unreaped, so that its exit status can still be read from /proc."""

@@ -2,15 +2,13 @@
 
 import math
 
-from rankle.hunt.state import Tally
 from rankle.model.searches import Rate
 
 _Z = 1.96
 
 
-def rate_of(tally: Tally) -> Rate:
+def rate_of(runs: int, failures: int) -> Rate:
     """Wilson's interval. With no failure, or no pass, the exact one-sided bound."""
-    runs, failures = tally.runs, tally.failures
     if failures in (0, runs):
         bound = 0.05 ** (1 / runs) if runs else 0.0
         low, high = (bound, 1.0) if failures else (0.0, 1 - bound)

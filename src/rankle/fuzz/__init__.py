@@ -1,0 +1,1 @@
+"""`rankle fuzz`: searches sequences of collectives for crashes, hangs and wrong results."""

@@ -1,0 +1,99 @@
+"""Writes a failing program as a script, and measures how often that script fails."""
+
+import os
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rankle import storage
+from rankle.fuzz import source
+from rankle.fuzz.adapter import Backend
+from rankle.fuzz.failures import BACKEND_ERROR, WRONG_RESULT, Failure, from_sighting
+from rankle.fuzz.programs import Program
+from rankle.fuzz.ranks import HANG_SECONDS, supervise
+from rankle.model.report import Verdict
+from rankle.watch.guard import Stop
+from rankle.watch.hangs import Patience, Sighting
+
+_RUNS = 5
+_MORE_REPEATS = 200
+
+
+@dataclass
+class Found:
+    """One distinct failure. It is whole at every moment, since time may run out at any."""
+
+    failure: Failure
+    program: Program
+    folder: Path
+    output: bytes
+    count: int = 1
+    is_reduced: bool = False
+    runs: int = 0
+    """Of the script, as is `failures`."""
+    failures: int = 0
+    diagnosis: Sighting | None = None
+    """Of the script's first failure, which points at the script's own lines."""
+
+    @property
+    def script(self) -> Path:
+        return self.folder / "reproducer.py"
+
+
+def launch_command(backend: Backend, script: Path) -> str:
+    launch = backend.launch(str(script))
+    variables = (
+        f"{name}={os.environ.get(name, value)}" for name, value in launch.variables.items()
+    )
+    return shlex.join([*(["env", *variables] if launch.variables else []), *launch.command])
+
+
+def write_script(found: Found, backend: Backend) -> None:
+    """Raises `RankleError`."""
+    odds = f"This script failed in {found.failures} of {found.runs} runs. " * bool(found.runs)
+    release = f"{backend.module} {backend.facts['version']}"
+    lines = (
+        f"{release}, {backend.ranks} ranks: {found.failure.signature}",
+        f"{odds}Run it with:",
+        "",
+        f"    {launch_command(backend, Path(found.script.name))}",
+    )
+    text = source.script(found.program, backend, "\n".join(lines))
+    storage.write_file(found.script, text.encode())
+
+
+def measure(found: Found, backend: Backend, start_seconds: float, stop: Stop) -> None:
+    """Raises `OutOfTime`. A script that passes at first is made to loop."""
+    if found.program.repeats > 1:
+        found.program = replace(found.program, repeats=_MORE_REPEATS)
+    while found.runs < _RUNS:
+        write_script(found, backend)
+        outcome = _run(found, backend, start_seconds, stop)
+        if outcome is None and found.runs == 0 and found.program.repeats == 1:
+            found.program = replace(found.program, repeats=_MORE_REPEATS)
+            continue
+        found.runs += 1
+        found.failures += outcome is not None
+        found.diagnosis = found.diagnosis or outcome
+
+
+def _run(found: Found, backend: Backend, start_seconds: float, stop: Stop) -> Sighting | None:
+    """The diagnosis, if the script failed in the same way."""
+    limit = 3 * (start_seconds + HANG_SECONDS)
+    with supervise(backend, found.script, Patience(HANG_SECONDS / 2)) as job:
+        outcome = job.finish(stop, limit, "its operations take milliseconds")
+        output = job.tail()
+    found.script.with_suffix(".log").unlink(missing_ok=True)
+    verdict, first = outcome.report.verdict, found.failure
+    if verdict is Verdict.HEALTHY:
+        return None
+    if first.code == WRONG_RESULT:
+        is_same = b"AssertionError: rank" in output
+    elif first.code == BACKEND_ERROR:
+        is_same = verdict is Verdict.FAILURE
+    elif first.sighting.report.verdict is Verdict.FAILURE:
+        is_same = from_sighting(outcome, {}).signature == first.signature
+    else:
+        is_same = verdict is not Verdict.FAILURE
+    found.output = output if is_same and not found.diagnosis else found.output
+    return outcome if is_same else None

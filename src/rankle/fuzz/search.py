@@ -1,0 +1,122 @@
+"""A search from start to end: what is supported, then random programs, each failure reduced."""
+
+import contextlib
+import time
+from functools import partial
+from pathlib import Path
+
+from rankle.fuzz import reproducers
+from rankle.fuzz.adapter import Backend
+from rankle.fuzz.failures import BACKEND_ERROR, Failure
+from rankle.fuzz.generator import Generator, Pattern, is_legal
+from rankle.fuzz.programs import Program
+from rankle.fuzz.ranks import Order, Ranks, order_for
+from rankle.fuzz.reproducers import Found
+from rankle.fuzz.shrinking import Shrinker
+from rankle.model.errors import RankleError
+from rankle.output import StatusLine
+from rankle.watch.guard import OutOfTime, Stop
+
+_SHRINKING_SHARE = 0.7
+"""Of the time that is left. The rest is for running the script."""
+_SHRINKING_PATIENCE = 1.5
+_STATUS_EVERY = 100
+
+
+class Search:
+    def __init__(
+        self, backend: Backend, seed: int, folder: Path, scratch: Path, stop: Stop
+    ) -> None:
+        self.backend, self.seed, self.folder, self._stop = backend, seed, folder, stop
+        self._generator = Generator(backend, seed)
+        self._ranks = Ranks(backend, scratch, stop)
+        self._status = StatusLine()
+        self._next: Order | None = None
+        self.found: dict[str, Found] = {}
+        self.skipped: dict[Pattern, str] = {}
+        """With the backend's reason."""
+        self.programs = self.operations = 0
+        self.seconds = 0.0
+        """Spent on the programs that passed."""
+        self.ended_early: str | None = None
+
+    def run(self, *, until_failure: bool) -> None:
+        """Raises `RankleError` if the ranks cannot be started at all."""
+        try:
+            self._status.show(f"starting {self.backend.ranks} ranks of {self.backend.name}")
+            for operation in self._generator.probes():
+                self._try(order_for(Program((operation,)), self.backend), is_probe=True)
+                if until_failure and self.found:
+                    return
+            self._prepare()
+            while self._next and not (until_failure and self.found):
+                self._try(self._next)
+            self.ended_early = None if self._next else "no program was left to try"
+        except OutOfTime:
+            pass
+        except RankleError as error:
+            if not (self.programs or self.found):
+                raise
+            self.ended_early = str(error)
+        finally:
+            self._status.clear()
+            self._ranks.end()
+
+    def _prepare(self) -> None:
+        program = self._generator.program()
+        self._next = order_for(program, self.backend) if program else None
+
+    def _try(self, order: Order, *, is_probe: bool = False) -> None:
+        self._ranks.start()
+        began = time.monotonic()
+        failure = self._ranks.run(order, meanwhile=None if is_probe else self._prepare)
+        if failure:
+            self._on_failure(order.program, failure, is_probe=is_probe)
+            if not is_probe:
+                self._prepare()
+        elif not is_probe:
+            self.programs += 1
+            self.operations += len(order.program.operations)
+            self.seconds += time.monotonic() - began
+            if self.programs % _STATUS_EVERY == 1:
+                self._status.show(f"{self.programs} programs; {len(self.found)} distinct failures")
+
+    def _on_failure(self, program: Program, failure: Failure, *, is_probe: bool) -> None:
+        # Whatever its words, an error at the simplest use of something says that it is not there.
+        if failure.operation and (failure.refusal or (is_probe and failure.code == BACKEND_ERROR)):
+            pattern = Pattern(failure.operation.call, failure.operation.traits())
+            self.skipped[pattern] = failure.sighting.report.summary.partition(" raised ")[2]
+            self._generator.avoid([pattern])
+            return
+        if found := self.found.get(failure.signature):
+            found.count += 1
+            self._generator.avoid(list(map(Pattern.of, program.operations)))
+        else:
+            folder = self.folder / f"failure-{len(self.found) + 1}"
+            folder.mkdir()
+            found = Found(failure, program, folder, self._ranks.output)
+            self.found[failure.signature] = found
+            self._reduce(found)
+            self._generator.avoid(list(map(Pattern.of, found.program.operations)))
+        self._ranks.end()
+
+    def _reduce(self, found: Found) -> None:
+        def fails(program: Program) -> bool:
+            self._status.show(
+                f"shrinking {found.folder.name}: {len(shrinker.best.operations)} left"
+            )
+            failure = self._ranks.run(order_for(program, self.backend), _SHRINKING_PATIENCE)
+            return failure is not None and failure.signature == found.failure.signature
+
+        shrinker = Shrinker(found.program, fails, partial(is_legal, backend=self.backend))
+        deadline, now = self._stop.deadline, time.monotonic()
+        self._stop.deadline = now + (deadline - now) * _SHRINKING_SHARE
+        try:
+            with contextlib.suppress(OutOfTime):
+                shrinker.shrink()
+                found.is_reduced = True
+        finally:
+            found.program, self._stop.deadline = shrinker.best, deadline
+        self._ranks.end()
+        self._status.show(f"running the reproducer of {found.folder.name}")
+        reproducers.measure(found, self.backend, self._ranks.start_seconds, self._stop)

@@ -1,0 +1,82 @@
+"""The report of a search, and the folder of each of its failures."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import asdict, replace
+
+from rankle.analysis.rates import rate_of
+from rankle.fuzz.failures import BACKEND_ERROR, WRONG_RESULT
+from rankle.fuzz.reproducers import Found, launch_command, write_script
+from rankle.fuzz.search import Search
+from rankle.model.report import SCHEMA_VERSION, Verdict
+from rankle.model.searches import FuzzFinding, FuzzReport, Skipped
+from rankle.model.snapshot import Gap
+from rankle.watch.hangs import Sighting
+from rankle.watch.incidents import write_incident
+
+
+def summarise(search: Search) -> FuzzReport:
+    """Raises `RankleError`."""
+    backend = search.backend
+    # A crash that a script repeats is worth more than a hang that came once.
+    found = sorted(search.found.values(), key=lambda each: not each.failures)
+    findings = tuple(_finding(each, search) for each in found)
+    subject = f"{backend.name} ({backend.module} {backend.facts['version']})"
+    passed = f"{search.programs:,} programs of {search.operations:,} operations passed"
+    passed += f" on {backend.ranks} ranks of {subject}, with seed {search.seed}"
+    if findings:
+        verdict, summary = findings[0].verdict, findings[0].headline
+    elif search.programs:
+        verdict, summary = Verdict.HEALTHY, passed
+    else:
+        verdict, summary = Verdict.INCONCLUSIVE, f"no program was run on {subject}"
+    return FuzzReport(
+        schema=SCHEMA_VERSION,
+        verdict=verdict,
+        summary=summary,
+        findings=findings,
+        gaps=tuple(_gaps(search)),
+        notes=(passed,) if findings else (),
+        backend=backend.name,
+        version=backend.facts["version"],
+        seed=search.seed,
+        programs=search.programs,
+        operations_run=search.operations,
+        programs_per_second=round(search.programs / search.seconds, 1) if search.programs else None,
+        skipped=tuple(Skipped(str(pattern), why) for pattern, why in search.skipped.items()),
+        folder=str(search.folder) if findings else None,
+    )
+
+
+def _gaps(search: Search) -> Iterator[Gap]:
+    if search.ended_early:
+        yield Gap("the rest of the search", search.ended_early, "mend that, and search again")
+    elif not (search.programs or search.found):
+        yield Gap("the search", "it ended before its first program", "give it more --seconds")
+
+
+def _diagnosis(found: Found) -> Sighting:
+    own, script = found.failure.sighting, found.diagnosis
+    if script is None or found.failure.code not in (WRONG_RESULT, BACKEND_ERROR):
+        return script or own
+    # To the watcher, a wrong result is only a failed assertion. It does know the script's line.
+    finding = replace(own.report.findings[0], places=script.report.findings[0].places)
+    return Sighting(script.snapshot, replace(own.report, findings=(finding,)))
+
+
+def _finding(found: Found, search: Search) -> FuzzFinding:
+    diagnosis = _diagnosis(found)
+    write_script(found, search.backend)
+    write_incident(found.folder, diagnosis.snapshot, diagnosis.report, found.output)
+    return FuzzFinding(
+        **asdict(diagnosis.report.findings[0]),
+        verdict=diagnosis.report.verdict,
+        signature=found.failure.signature,
+        count=found.count,
+        folder=str(found.folder),
+        reproducer=str(found.script),
+        operations=tuple(map(str, found.program.operations)),
+        reduced=found.is_reduced,
+        launch=launch_command(search.backend, found.script),
+        reproducer_rate=rate_of(found.runs, found.failures) if found.runs else None,
+    )
