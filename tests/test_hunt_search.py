@@ -1,0 +1,55 @@
+"""The search and the narrowing, against a model of a job in which known sites bring a failure."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rankle.hunt.board import Visit
+from rankle.hunt.narrowing import Narrowing
+from rankle.hunt.plans import Pause, Plan
+from rankle.hunt.search import Search
+from rankle.hunt.state import Tally
+
+
+def visits_under(plan, count):
+    paused = {pause.site for pause in plan.pauses}
+    return [
+        Visit(site, 1, True, "after a call\nP\t1\tf\ta.py\n", site in paused, site, 0.01, None, 1)
+        for site in range(1, count + 1)
+    ]
+
+
+@settings(max_examples=30)
+@given(st.sets(st.integers(1, 40), min_size=1, max_size=2), st.integers())
+def test_narrowing_keeps_exactly_the_sites_that_are_needed(needed, seed):
+    def attempt(plan):
+        return visits_under(plan, 40) if needed <= {p.site for p in plan.pauses} else None
+
+    narrowing = Narrowing(attempt, random.Random(seed))
+    narrowing.narrow(Plan(1, tuple(Pause(site, 0.001) for site in range(1, 41))))
+    assert {pause.site for pause in narrowing.best.plan.pauses} == needed
+
+
+@settings(max_examples=20)
+@given(st.integers(1, 30), st.integers())
+def test_search_finds_the_one_site_and_then_keeps_failing(site, seed):
+    search, chance, failures = Search(plain_seconds=0.1), random.Random(seed), 0
+    search.learn(visits_under(Plan(0), 30))
+    for number in range(200):
+        plan, lead = search.choose(number, chance)
+        assert plan.is_sound
+        failed = any(pause.site == site and pause.seconds > 0.005 for pause in plan.pauses)
+        search.note(plan, lead, visits_under(plan, 30), "crash" if failed else None)
+        failures += failed
+    assert failures >= 100
+
+
+@pytest.mark.parametrize(
+    ("runs", "failures", "low", "high"),
+    [(200, 0, 0, 0.0149), (10, 10, 0.7411, 1), (100, 50, 0.4038, 0.5962), (30, 3, 0.0346, 0.2562)],
+)
+def test_confidence_intervals(runs, failures, low, high):
+    rate = Tally(runs, failures).rate
+    assert (rate.low, rate.high) == (low, high)
