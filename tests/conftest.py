@@ -1,6 +1,8 @@
 import contextlib
 import itertools
 import os
+import shutil
+from pathlib import Path
 
 import hypothesis
 import jobs
@@ -21,6 +23,20 @@ def native_library(tmp_path_factory):
     library = jobs.build_native_library(tmp_path_factory.mktemp("native"))
     os.environ["SCENARIO_LIBRARY"] = str(library)
     return library
+
+
+@pytest.fixture
+def mpich(tmp_path_factory):
+    """The variables with which mpi4py runs on the system's MPICH."""
+    library = next(Path("/usr/lib").glob("*/libmpich.so.12"), None)
+    if not (library and shutil.which("mpiexec.hydra")):
+        pytest.skip("needs MPICH")
+    folder = tmp_path_factory.mktemp("mpich")
+    # mpi4py's wheel knows the library by another name than Debian does.
+    (folder / "libmpi.so.12").symlink_to(library)
+    (folder / "mpiexec").symlink_to(shutil.which("mpiexec.hydra"))
+    path = f"{folder}:{os.environ['PATH']}"
+    return {"LD_LIBRARY_PATH": str(folder), "PATH": path, "UCX_TLS": "self,sm"}
 
 
 @pytest.fixture

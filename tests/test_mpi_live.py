@@ -1,7 +1,5 @@
 """mpi4py on the system's MPICH. The corpus has the other faults and implementations."""
 
-import importlib.util
-import shutil
 import sys
 from pathlib import Path
 
@@ -11,24 +9,14 @@ from jobs import SCENARIOS, wait_until
 import rankle
 
 PROGRAMS = Path(__file__).parents[1] / "corpus" / "programs"
-LIBRARY = next(Path("/usr/lib").glob("*/libmpich.so.12"), None)
-
-pytestmark = pytest.mark.skipif(
-    not (LIBRARY and shutil.which("mpiexec.hydra") and importlib.util.find_spec("mpi4py")),
-    reason="needs MPICH and mpi4py",
-)
 
 
 @pytest.fixture
-def mpiexec(start, tmp_path):
-    # mpi4py's wheel knows the library by another name than Debian does.
-    (tmp_path / "libmpi.so.12").symlink_to(LIBRARY)
-    variables = {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(SCENARIOS)}
-
+def mpiexec(start, mpich):
     def launch(program, *arguments):
         command = ["mpiexec.hydra", "-hosts", "127.0.0.1", "-n", "3", sys.executable]
         command += [PROGRAMS / f"mpi_{program}.py", *arguments]
-        job = start(command, environment=variables | {"UCX_TLS": "self,sm"})
+        job = start(command, environment=mpich | {"PYTHONPATH": str(SCENARIOS)})
         job.wait_ready(3)
         return job
 

@@ -49,9 +49,9 @@ def _reader_may_leave(stream: TextIO) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Outputs:
-    json: str | None
-    save: str | None
-    stacks: bool
+    json: str | None = None
+    save: str | None = None
+    stacks: bool = False
 
     def __post_init__(self) -> None:
         if self.json and self.json == self.save:

@@ -107,7 +107,7 @@ class _Step:
                 for rank, length in lengths.items()
             }
         if operation.lag:
-            yield {operation.lag[0]: f'__import__("time").sleep({operation.lag[1]})'}
+            yield {operation.lag[0]: f"import time; time.sleep({operation.lag[1]})"}
         yield {rank: self._issue(parts[0]) for rank, parts in each}
         if operation.dropped:
             yield dict.fromkeys(givers, f"del {self._x}")
