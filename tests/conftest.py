@@ -34,7 +34,8 @@ def mpich(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mpich")
     # mpi4py's wheel knows the library by another name than Debian does.
     (folder / "libmpi.so.12").symlink_to(library)
-    (folder / "mpiexec").symlink_to(shutil.which("mpiexec.hydra"))
+    (folder / "mpiexec").write_text('#!/bin/sh\nexec mpiexec.hydra "$@"\n')
+    (folder / "mpiexec").chmod(0o755)
     path = f"{folder}:{os.environ['PATH']}"
     return {"LD_LIBRARY_PATH": str(folder), "PATH": path, "UCX_TLS": "self,sm"}
 

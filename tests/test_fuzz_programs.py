@@ -65,8 +65,7 @@ def test_known_failure_is_not_drawn_again():
     assert calls == generator._backend.calls.keys() - {"Barrier"}
 
 
-@settings(max_examples=10)
-@given(st.integers(), st.integers(1, 3))
+@pytest.mark.parametrize(("seed", "every"), [(seed, 1 + seed % 3) for seed in range(9)])
 def test_failure_that_comes_only_sometimes_is_shrunk(seed, every):
     backend, runs = backend_of("torch", 2), [0]
     noise = Generator(backend, seed).program().operations

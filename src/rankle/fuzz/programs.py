@@ -113,6 +113,12 @@ class Program:
         return replace(self, operations=tuple(map(moved, kept)))
 
 
+def in_turn(programs: Iterable[Program]) -> Program:
+    """One program that does what these do, each finishing before the next begins."""
+    closed = (program.keeping(range(len(program.operations))) for program in programs)
+    return Program(tuple(operation for program in closed for operation in program.operations))
+
+
 def subgroups(ranks: int) -> Sequence[tuple[int, ...]]:
     """Groups that overlap, groups that do not, a lone rank, and a second group of all ranks."""
     everyone = tuple(range(ranks))

@@ -6,6 +6,7 @@ import select
 import shutil
 import socket
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,7 @@ _PROMPT_SECONDS = 0.05
 """Until then the ranks are not watched, since that would cost more than most programs do."""
 _AFTERMATH_SECONDS = 0.5
 _SLOWNESS_ALLOWED = 20
+_REMEMBERED = 64
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Ranks:
         self._links: list[socket.socket] = []
         self._slowest = 0.0
         self.start_seconds = 0.0
+        self.earlier: deque[Program] = deque(maxlen=_REMEMBERED)
+        """The last programs that passed since the ranks were started."""
         self.output = b""
         """The end of what the ranks wrote before their last failure."""
 
@@ -99,6 +103,7 @@ class Ranks:
         is_over = len(answers) == len(self._links)
         if is_over and not failure:
             self._slowest = max(self._slowest, (time.monotonic() - began) / order.program.repeats)
+            self.earlier.append(order.program)
             return None
         has_died = outcome is not None and outcome.report.verdict is Verdict.FAILURE
         if has_died or not failure:
@@ -143,6 +148,7 @@ class Ranks:
         """Unless they are running."""
         if self._job:
             return self._job
+        self.earlier.clear()
         began, backend = time.monotonic(), self._backend
         server = self._running.enter_context(socket.socket(socket.AF_UNIX))
         address = self._script.with_name("socket")
@@ -193,7 +199,9 @@ def _read_line(link: socket.socket) -> bytes:
 
 
 def _why_not_started(backend: Backend, outcome: Sighting, output: bytes) -> str:
-    last = output.decode(errors="replace").strip().rpartition("\n")[2]
+    lines = output.decode(errors="replace").strip().splitlines()
+    # A launcher's own complaints follow the one that matters.
+    last = next((line for line in lines if "error" in line.lower()), "".join(lines[-1:]))
     is_explained = any(p.ending and p.ending.is_explained for p in outcome.snapshot.processes)
     why = outcome.report.summary if is_explained or not last else secrets.excerpt(last, 300)
     return f"the ranks of {backend.name} could not be started: {why}"

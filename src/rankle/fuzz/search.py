@@ -2,6 +2,8 @@
 
 import contextlib
 import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,10 +11,10 @@ from rankle.fuzz import reproducers
 from rankle.fuzz.adapter import Backend
 from rankle.fuzz.failures import BACKEND_ERROR, Failure
 from rankle.fuzz.generator import Generator, Pattern, is_legal
-from rankle.fuzz.programs import Program
+from rankle.fuzz.programs import Program, in_turn
 from rankle.fuzz.ranks import Order, Ranks, order_for
 from rankle.fuzz.reproducers import Found
-from rankle.fuzz.shrinking import Shrinker
+from rankle.fuzz.shrinking import REPEATS, Shrinker
 from rankle.model.errors import RankleError
 from rankle.output import StatusLine
 from rankle.watch.guard import OutOfTime, Stop
@@ -21,6 +23,7 @@ _SHRINKING_SHARE = 0.7
 """Of the time that is left. The rest is for running the script."""
 _SHRINKING_PATIENCE = 1.5
 _STATUS_EVERY = 100
+_HISTORIES = (1, 4, 16, 64)
 
 
 class Search:
@@ -101,22 +104,42 @@ class Search:
         self._ranks.end()
 
     def _reduce(self, found: Found) -> None:
-        def fails(program: Program) -> bool:
-            self._status.show(
-                f"shrinking {found.folder.name}: {len(shrinker.best.operations)} left"
-            )
+        def fails_now(program: Program) -> bool:
             failure = self._ranks.run(order_for(program, self.backend), _SHRINKING_PATIENCE)
             return failure is not None and failure.signature == found.failure.signature
 
-        shrinker = Shrinker(found.program, fails, partial(is_legal, backend=self.backend))
+        def fails(program: Program) -> bool:
+            """On fresh ranks, as a script will be. That costs a restart, so it is checked last."""
+            self._status.show(f"shrinking {found.folder.name}: {len(program.operations)} left")
+            if not fails_now(program):
+                return False
+            were_fresh = not self._ranks.earlier
+            self._ranks.end()
+            return were_fresh or fails_now(program) or fails_now(replace(program, repeats=REPEATS))
+
         deadline, now = self._stop.deadline, time.monotonic()
         self._stop.deadline = now + (deadline - now) * _SHRINKING_SHARE
+        earlier, shrinker = list(self._ranks.earlier), None
         try:
             with contextlib.suppress(OutOfTime):
-                shrinker.shrink()
-                found.is_reduced = True
+                self._ranks.end()
+                if failing := next(filter(fails, _with_history(found.program, earlier)), None):
+                    shrinker = Shrinker(failing, fails, partial(is_legal, backend=self.backend))
+                    shrinker.shrink()
+                    found.is_reduced = True
         finally:
-            found.program, self._stop.deadline = shrinker.best, deadline
+            found.program = shrinker.best if shrinker else found.program
+            self._stop.deadline = deadline
         self._ranks.end()
         self._status.show(f"running the reproducer of {found.folder.name}")
         reproducers.measure(found, self.backend, self._ranks.start_seconds, self._stop)
+
+
+def _with_history(program: Program, earlier: Sequence[Program]) -> Iterator[Program]:
+    """A failure may need several tries, or what earlier programs left in a backend's caches."""
+    yield program
+    yield replace(program, repeats=REPEATS)
+    for count in _HISTORIES:
+        yield in_turn([*earlier[-count:], program])
+        if count >= len(earlier):
+            return

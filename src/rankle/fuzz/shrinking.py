@@ -16,9 +16,10 @@ from hypothesis.errors import NoSuchExample
 
 from rankle.fuzz.programs import Operation, Program
 
-_REPEATS = (1, 20)
+REPEATS = 20
 """A failure that comes only sometimes gets several chances in one run."""
 _SMALLEST_SUBSETS = 2
+_MOST_SUBSETS = 300
 _EXAMPLES = 60
 _SETTINGS = hypothesis.settings(
     max_examples=_EXAMPLES,
@@ -47,7 +48,7 @@ class Shrinker:
         """Up to date at every moment, since `fails` may raise when time is up."""
 
     def shrink(self) -> None:
-        self._any_of(self._small_subsets())
+        self._any_of(itertools.islice(self._small_subsets(), _MOST_SUBSETS))
         while self._any_of(self._with_parts_removed()):
             pass
         self._simplify()
@@ -62,7 +63,7 @@ class Shrinker:
         """Each candidate is judged once, so that Hypothesis sees no flakiness."""
         operations = candidate.operations
         if operations not in self._tried:
-            tries = (Program(operations, repeats) for repeats in _REPEATS)
+            tries = (Program(operations, repeats) for repeats in (1, REPEATS))
             is_legal = all(map(self._is_legal, operations))
             failing = next(filter(self._fails, tries), None) if is_legal else None
             self._tried[operations] = failing is not None
@@ -73,7 +74,8 @@ class Shrinker:
     def _small_subsets(self) -> Iterator[Program]:
         whole, count = self.best, len(self.best.operations)
         for size in range(1, min(count - 1, _SMALLEST_SUBSETS) + 1):
-            yield from map(whole.keeping, itertools.combinations(range(count), size))
+            # The failure showed at the end, if earlier programs were put before it.
+            yield from map(whole.keeping, itertools.combinations(reversed(range(count)), size))
 
     def _with_parts_removed(self) -> Iterator[Program]:
         whole, indices = self.best, range(len(self.best.operations))

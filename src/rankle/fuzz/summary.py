@@ -8,6 +8,7 @@ from rankle.analysis.rates import rate_of
 from rankle.fuzz.failures import BACKEND_ERROR, WRONG_RESULT
 from rankle.fuzz.reproducers import Found, launch_command, write_script
 from rankle.fuzz.search import Search
+from rankle.fuzz.worker import serve
 from rankle.model.report import SCHEMA_VERSION, Verdict
 from rankle.model.searches import FuzzFinding, FuzzReport, Skipped
 from rankle.model.snapshot import Gap
@@ -57,8 +58,13 @@ def _gaps(search: Search) -> Iterator[Gap]:
 
 def _diagnosis(found: Found) -> Sighting:
     own, script = found.failure.sighting, found.diagnosis
-    if script is None or found.failure.code not in (WRONG_RESULT, BACKEND_ERROR):
-        return script or own
+    if script is None:
+        # The ranks' own loop is no place to look.
+        places = tuple(p for p in own.report.findings[0].places if p.function != serve.__name__)
+        finding = replace(own.report.findings[0], places=places)
+        return Sighting(own.snapshot, replace(own.report, findings=(finding,)))
+    if found.failure.code not in (WRONG_RESULT, BACKEND_ERROR):
+        return script
     # To the watcher, a wrong result is only a failed assertion. It does know the script's line.
     finding = replace(own.report.findings[0], places=script.report.findings[0].places)
     return Sighting(script.snapshot, replace(own.report, findings=(finding,)))

@@ -13,7 +13,7 @@ from rankle.hunt.board import Visit
 from rankle.hunt.plans import Pause, Plan
 from rankle.hunt.search import what_happened
 
-_MOST_RUNS = 80
+_MOST_RUNS = 120
 _TRIES = 2
 _WIDEST_WINDOW = 4
 _MOST_NEIGHBOURS = 12
@@ -48,7 +48,8 @@ class Narrowing:
         parts = 2
         while self.best and (size := len(self.best.plan.pauses)) > 1 and self._runs_left > 0:
             if any(map(self._suffices, _subsets(self.best.plan.pauses, parts))):
-                parts = 2
+                # After dropping one part of many, halves would only be tried in vain again.
+                parts = max(2, parts - 1) if 2 * len(self.best.plan.pauses) > size else 2
             elif parts >= size:
                 break
             else:

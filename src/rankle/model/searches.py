@@ -54,7 +54,7 @@ class FuzzFinding(FailureGroup, frozen=True, kw_only=True):
     reproducer: str
     operations: tuple[str, ...]
     reduced: bool
-    """False if time ran out while it was being shrunk."""
+    """False if time ran out while it was being shrunk, or if it never came again."""
     launch: str
     reproducer_rate: Rate | None
 
