@@ -5,10 +5,10 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import TextIO
 
 from rankle import storage
+from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.model.report import Report, Verdict
 from rankle.model.snapshot import Snapshot
@@ -25,7 +25,7 @@ def exit_status(report: Report) -> int:
 
 def complain(problem: object) -> None:
     with _reader_may_leave(sys.stderr):
-        print(f"rankle: {printable(str(problem))}", file=sys.stderr, flush=True)
+        print(f"rankle: {printable(secrets.mask(str(problem)))}", file=sys.stderr, flush=True)
 
 
 def show(report: Report, stream: TextIO, *, stacks: bool, apart: bool = False) -> None:
@@ -52,14 +52,26 @@ class Outputs:
     json: str | None = None
     save: str | None = None
     stacks: bool = False
+    html: str | None = None
+    markdown: str | None = None
 
     def __post_init__(self) -> None:
-        if self.json and self.json == self.save:
-            raise RankleError("--json and --save cannot go to the same place")
+        # A job inherits these, and may print them before it has been looked at.
+        secrets.learn(os.environ, sys.argv)
+        taken: dict[str, str] = {}
+        for option, path in self._paths.items():
+            place = path if path in ("-", os.devnull) else os.path.abspath(path)
+            if place != os.devnull and (other := taken.setdefault(place, option)) != option:
+                raise RankleError(f"--{other} and --{option} cannot go to the same place")
+
+    @property
+    def _paths(self) -> dict[str, str]:
+        paths = {"json": self.json, "save": self.save, "html": self.html, "markdown": self.markdown}
+        return {option: path for option, path in paths.items() if path is not None}
 
     @property
     def takes_stdout(self) -> bool:
-        return "-" in (self.json, self.save)
+        return "-" in self._paths.values()
 
     def deliver(self, snapshot: Snapshot, report: Report) -> int:
         """The exit status. One file that cannot be written costs none of the other outputs."""
@@ -70,21 +82,30 @@ class Outputs:
 
     def write_files(self, snapshot: Snapshot, report: Report) -> bool:
         complete = True
-        for path, encode in (
-            (self.save, partial(storage.encode_snapshot, snapshot)),
-            (self.json, partial(to_json, report)),
-        ):
+        for option, path in self._paths.items():
             try:
+                data = _encoded(option, snapshot, report)
                 if path == "-":
                     with _reader_may_leave(sys.stdout):
-                        sys.stdout.buffer.write(encode())
+                        sys.stdout.buffer.write(data)
                         sys.stdout.buffer.flush()
-                elif path is not None:
-                    storage.write_file(path, encode())
+                else:
+                    storage.write_file(path, data)
             except RankleError as error:
                 complain(error)
                 complete = False
         return complete
+
+
+def _encoded(option: str, snapshot: Snapshot, report: Report) -> bytes:
+    if option in ("json", "save"):
+        return to_json(report) if option == "json" else storage.encode_snapshot(snapshot)
+    # Imported here, as Rich is.
+    from rankle.analysis.pictures import pictures_of
+    from rankle.render.markdown import to_markdown
+    from rankle.render.page import to_html
+
+    return (to_html if option == "html" else to_markdown)(report, pictures_of(snapshot, report))
 
 
 class StatusLine:

@@ -7,9 +7,17 @@ import stat
 import tempfile
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import FORMAT_VERSION, Snapshot
+from rankle.packing import Tables, Unpacker, pack
+
+
+class Packed(Snapshot, frozen=True):
+    """A snapshot as it is written: with its processes in tables."""
+
+    tables: Tables | None = None
 
 
 class _Header(msgspec.Struct):
@@ -50,8 +58,23 @@ def _replace(path: str, data: bytes) -> None:
         raise
 
 
+def packed(snapshot: Snapshot) -> Packed:
+    return Packed(**asdict(replace(snapshot, processes=())), tables=pack(snapshot.processes))
+
+
+def unpacked(file: Packed, unpacker: Unpacker) -> Snapshot:
+    """Raises `RankleError`, with words that can follow a file's name."""
+    fields = asdict(file)
+    try:
+        if tables := fields.pop("tables"):
+            fields["processes"] += unpacker.unpack(tables)
+    except (IndexError, ValueError) as error:
+        raise RankleError(f"is not a whole Rankle snapshot: {error}") from None
+    return Snapshot(**fields)
+
+
 def encode_snapshot(snapshot: Snapshot) -> bytes:
-    return gzip.compress(msgspec.json.encode(snapshot), compresslevel=6, mtime=0)
+    return gzip.compress(msgspec.json.encode(packed(snapshot)), compresslevel=6, mtime=0)
 
 
 def decode_snapshot(data: bytes) -> Snapshot:
@@ -60,6 +83,6 @@ def decode_snapshot(data: bytes) -> Snapshot:
         version = msgspec.json.decode(data, type=_Header).format
         if version > FORMAT_VERSION:
             raise RankleError(f"is a snapshot of format {version}; update Rankle to read it")
-        return msgspec.json.decode(data, type=Snapshot)
+        return unpacked(msgspec.json.decode(data, type=Packed), Unpacker())
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise RankleError(f"is not a whole Rankle snapshot: {error}") from None

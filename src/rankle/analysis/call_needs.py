@@ -6,10 +6,11 @@ from functools import partial
 
 from rankle.analysis.graph import Need
 from rankle.analysis.job import Job
-from rankle.analysis.ledger import Ledger, compare
+from rankle.analysis.ledger import compare
 from rankle.analysis.mpi_needs import MpiNeeds
 from rankle.analysis.nodes import Actor, Anyone, Difference, Meeting, Mismatch, Node, Side
 from rankle.knowledge import catalog, gloo, torch
+from rankle.model.ranks import Ranks
 from rankle.model.snapshot import DEFAULT_GROUP, Collective, State
 from rankle.model.threads import Call, CallKind, Motion, WaitKind
 
@@ -47,7 +48,7 @@ class CallNeeds:
 
     def __init__(self, job: Job, needs: dict[Node, Need[Node]]) -> None:
         self._job, self._needs = job, needs
-        self._ledger = Ledger(job)
+        self._ledger = job.ledger
         self._shared: dict[Hashable, Node] = {}
         self._calls: dict[int, list[tuple[Actor, Call]]] = defaultdict(list)
         for actor in job.actors:
@@ -150,7 +151,7 @@ class CallNeeds:
         split: dict[bool, list[int]] = {True: [], False: []}
         for rank in members:
             split[is_present(rank)].append(rank)
-        present, absent = tuple(split[True]), tuple(split[False])
+        present, absent = Ranks(split[True]), Ranks(split[False])
         meeting = Meeting(call.kind, call.operation, call.group, sequence, present, absent)
         speakers = [self._speaker(rank, waiter, call.kind) for rank in absent]
         self._needs[meeting] = Need(speakers, needs_all=True, may_end_alone=not absent)
@@ -250,13 +251,13 @@ class CallNeeds:
             is_transferring(self._job, r) for r in members
         )
         if settled and len(camps) > 1:
-            sides = tuple(Side(tuple(ranks), name) for (name, _), ranks in camps.items())
+            sides = tuple(Side(Ranks(ranks), name) for (name, _), ranks in camps.items())
             mismatch = Mismatch(Difference.OPERATION, call.group, None, sides)
             self._needs[mismatch] = Need(observed=False)
             return mismatch
         name, _ = self._operation(waiter, call) or (call.operation, False)
         if settled and len(roots) > 1:
-            sides = tuple(Side(tuple(ranks), name, f"root {n}") for n, ranks in roots.items())
+            sides = tuple(Side(Ranks(ranks), name, f"root {n}") for n, ranks in roots.items())
             mismatch = Mismatch(Difference.ROOT, call.group, None, sides)
             self._needs[mismatch] = Need(observed=False)
             return mismatch

@@ -98,7 +98,15 @@ class Cause:
     def _chain(self, actors: Sequence[Actor]) -> list[str]:
         """One line for each distinct wait, from the root outwards."""
         steps: dict[tuple[str, str, bool], list[int]] = defaultdict(list)
+        shown: set[object] = set()
+        unshown = 0
         for actor in actors:
+            # Past the lines that are shown, only a rank of one of them is worth describing.
+            key = actor.frame, actor.call and (actor.call.group, actor.call.peer)
+            if len(steps) > _MOST_STEPS and key not in shown:
+                unshown += 1
+                continue
+            shown.add(key)
             text = self.doing(actor) + phrases.inside(actor) + phrases.at(actor)
             text += self._basis(actor)
             if actor.leads_rank and actor.rank is not None:
@@ -110,7 +118,8 @@ class Cause:
             for (who, text, _), ranks in steps.items()
         ]
         if len(lines) > _MOST_STEPS:
-            lines[_MOST_STEPS - 1 :] = [f"and {len(lines) - _MOST_STEPS + 1} more waits"]
+            unshown += sum(len(ranks) or 1 for ranks in list(steps.values())[_MOST_STEPS - 1 :])
+            lines[_MOST_STEPS - 1 :] = [f"and {unshown} more threads wait behind these"]
         return lines
 
     def _basis(self, actor: Actor) -> str:
@@ -132,14 +141,18 @@ def _places(
     """The user's own code first, and in that the culprits'."""
     spots = list(first)
     for actor in actors:
-        native = phrases.native_frame(actor)
         shows_native = not actor.call and (actor.wait_kind in _NATIVE_PLACES or not actor.frame)
-        frames = actor.frame, native if shows_native else None
+        frames = actor.frame, phrases.native_frame(actor) if shows_native else None
         spots += [(actor, frame) for frame in frames if frame]
     spots.sort(key=lambda spot: (spot[0].rank not in culprits, not phrases.is_users(spot[1])))
     merged: dict[tuple[Place, bool], list[int]] = defaultdict(list)
+    of_mains: dict[Frame, Place] = {}
     for actor, frame in spots:
-        ranks = merged[replace(phrases.place(actor, frame), rank=None), actor.rank in culprits]
+        place = of_mains.get(frame) if actor.leads_rank else None
+        place = place or replace(phrases.place(actor, frame), rank=None)
+        if actor.leads_rank:
+            of_mains[frame] = place
+        ranks = merged[place, actor.rank in culprits]
         ranks += [] if actor.rank is None else [actor.rank]
     places = [
         replace(place, rank=min(ranks, default=None), ranks=tuple(sorted(set(ranks))))

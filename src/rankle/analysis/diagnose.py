@@ -41,7 +41,7 @@ def diagnose(snapshot: Snapshot) -> Report:
     else:
         verdict, summary = _without_finding(snapshot, signs)
     findings = tuple(
-        each.finding
+        _with_hosts(job, each.finding)
         for each in judged
         # Once there is a cause, a rank that merely runs or sleeps is not worth a finding.
         if each.verdict is verdict or each.finding.certainty is not Certainty.POSSIBLE
@@ -57,6 +57,15 @@ def diagnose(snapshot: Snapshot) -> Report:
         notes=(*disagreements(job), *remarks, *notes),
         stacks=merged_stacks(job, graph),
     )
+
+
+def _with_hosts(job: Job, finding: Finding) -> Finding:
+    if len(job.hosts - {""}) < 2 or finding.culprit_hosts:
+        return finding
+    hosts = {job.ranks[rank].host for rank in finding.culprit_ranks if rank in job.ranks} - {""}
+    if finding.code == "node-silent" and finding.culprit_ranks:
+        hosts = set(job.snapshot.silent_hosts)
+    return msgspec.structs.replace(finding, culprit_hosts=tuple(sorted(hosts)))
 
 
 def _without_finding(snapshot: Snapshot, signs: list[str]) -> tuple[Verdict, str]:
@@ -132,8 +141,11 @@ def _missing_ranks(job: Job, findings: tuple[Finding, ...]) -> Iterator[Gap]:
     if missing := [r for r in job.world if r not in job.ranks and r not in blamed]:
         if set(missing) <= set(job.snapshot.launched):
             yield Gap(name_ranks(missing), "already exited", "look in the job's log")
+        elif len(job.hosts) > 1:
+            advice = "give every node of the job, and see that each answers"
+            yield Gap(name_ranks(missing), "on none of the nodes that answered", advice)
         else:
-            advice = "run `rankle attach` on the job's other hosts too"
+            advice = "reach the job's other hosts with `rankle attach --slurm` or `--hosts`"
             yield Gap(name_ranks(missing), "not found on this host", advice)
     for process in job.snapshot.processes:
         if (

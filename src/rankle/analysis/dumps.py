@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from rankle.analysis import phrases
 from rankle.analysis.failures import symptom_of
 from rankle.analysis.job import Job
-from rankle.analysis.ledger import Ledger
 from rankle.analysis.reading import Judged, Reading, Standing
 from rankle.model.report import Certainty, Finding, Place, Verdict
 from rankle.model.snapshot import Collective, Gap, Process
@@ -42,7 +41,7 @@ def read_dumps(job: Job) -> Reading:
 
 class _Dumps:
     def __init__(self, job: Job) -> None:
-        self._job, self._ledger = job, Ledger(job)
+        self._job, self._ledger = job, job.ledger
         self._calls = {r: each.history.calls for r, each in job.ranks.items() if each.history}
         self._incomplete = {c.rank for c in job.snapshot.clues if c.kind == "recorder.incomplete"}
         self._unfinished = {

@@ -23,7 +23,7 @@ BARE_STATUS = ("job-failed", "exit-status")
 
 def failure_findings(job: Job) -> list[Finding]:
     """The first failure comes first."""
-    failed = sorted(filter(_has_failed, job.snapshot.processes), key=_time_of)
+    failed = _in_order(list(filter(_has_failed, job.snapshot.processes)), job)
     failed = [each for each in failed if each.role is not Role.LAUNCHER] or failed
     origins: dict[Hashable, list[Process]] = defaultdict(list)
     victims = []
@@ -71,6 +71,21 @@ def _has_failed(process: Process) -> bool:
     return ending is not None and bool(signs or process.exit_status)
 
 
+def _in_order(failed: list[Process], job: Job) -> list[Process]:
+    """Hosts' clocks are never compared. A host comes early if its first failure is no echo."""
+    failed.sort(key=_time_of)
+    if job.snapshot.from_files:
+        return failed
+    firsts = {process.host: process for process in reversed(failed)}
+
+    def lateness(process: Process) -> tuple[bool, bool, int, str]:
+        first = firsts[process.host]
+        is_echo = bool(symptom_of(first)) or first.exit_status == -signal.SIGTERM
+        return is_echo, not _ending(first).is_explained, first.rank or 0, first.host
+
+    return sorted(failed, key=lateness)
+
+
 def _time_of(process: Process) -> tuple[bool, float]:
     at = process.ending.at if process.ending else None
     return at is None, at or 0.0
@@ -108,6 +123,7 @@ def _is_first(process: Process, failed: Sequence[Process]) -> bool:
         return not any(
             each.exit_status == -signal.SIGTERM and _time_of(each) < _time_of(process)
             for each in others
+            if each.host == process.host or process.source
         )
     first = process is failed[0] and _ending(process).at is not None
     # In a log, all ranks ending on SIGTERM says that the job was stopped, not by which of them.
@@ -174,7 +190,8 @@ def _finding(job: Job, origins: Sequence[Process], victims: Sequence[Process]) -
     # Nothing in a traceback says that the program did not catch the exception and go on.
     if job.snapshot.from_files and first.exit_status is None and not victims:
         certainty = Certainty.LIKELY
-    if len(culprits) > 1 and ending.at is not None and not job.snapshot.from_files:
+    on_one_clock = len({each.host for each in origins}) == 1 and not job.snapshot.from_files
+    if len(culprits) > 1 and ending.at is not None and on_one_clock:
         facts.append(f"{phrases.process_name(first)} was the first of them")
     held_up = _ranks(victims) | {rank for rank, each in job.ranks.items() if not each.ending}
     return Finding(

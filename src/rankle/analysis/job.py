@@ -2,8 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
+from rankle.analysis.ledger import Ledger
+from rankle.analysis.links import Links
 from rankle.analysis.nodes import Absentee, Actor, Fate
+from rankle.model.interning import Memo
+from rankle.model.ranks import Ranks
 from rankle.model.snapshot import DEFAULT_GROUP, Process, Role, Snapshot, State
 from rankle.model.threads import Party
 
@@ -30,10 +35,24 @@ class Job:
             if process.role is Role.RANK and process.rank is not None:
                 self.ranks.setdefault(process.rank, process)
         self.actors = [actor for each in self._actors.values() for actor in each.values()]
-        self.world = tuple(sorted({*range(snapshot.world_size or 0), *self.ranks}))
+        self._ranks_of = Memo[tuple[int, ...], Ranks](Ranks)
+        self.world = self._ranks_of(tuple(sorted({*range(snapshot.world_size or 0), *self.ranks})))
         self._launched = set(snapshot.launched)
 
-    @property
+    @cached_property
+    def hosts(self) -> set[str]:
+        """Those that were asked, whether or not they answered."""
+        return {each.host for each in self.snapshot.processes} | set(self.snapshot.silent_hosts)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self)
+
+    @cached_property
+    def links(self) -> Links:
+        return Links(self.snapshot.processes)
+
+    @cached_property
     def leads(self) -> list[Actor]:
         """The threads on whose progress the job's depends."""
         mains = [actor for actor in self.actors if actor.is_main]
@@ -72,7 +91,7 @@ class Job:
         """None if they are not known."""
         name = group or DEFAULT_GROUP
         known = next((each.members for each in process.groups if each.name == name), None)
-        return known or (self.world if name == DEFAULT_GROUP else None)
+        return self._ranks_of(known) if known else self.world if name == DEFAULT_GROUP else None
 
     def absentee(self, rank: int, *, leaves_no_trace: bool) -> Absentee:
         """`leaves_no_trace`: whether its waiters would have been told nothing if it had gone."""

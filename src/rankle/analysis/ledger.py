@@ -1,35 +1,42 @@
 """The ranks' recorded collectives, lined up by group and sequence number."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from rankle.analysis.job import Job
 from rankle.analysis.nodes import Difference, Mismatch, Side
 from rankle.knowledge import torch
+from rankle.model.ranks import Ranks
 from rankle.model.snapshot import Collective
+
+if TYPE_CHECKING:
+    from rankle.analysis.job import Job
 
 _StreamKey = tuple[str, str]
 """A group and a backend. A group with two backends numbers their calls apart."""
 
 
-@dataclass
-class _Stream:
+@dataclass(slots=True)
+class Stream:
     calls: dict[int, Collective] = field(default_factory=dict)
     last: int = 0
     renewals: int = 0
 
 
+_NO_CALLS = Stream()
+
+
 class Ledger:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: "Job") -> None:
         self._job = job
         clues = job.snapshot.clues
         self._cut_short = {clue.rank for clue in clues if clue.kind == "recorder.incomplete"}
-        self._streams: dict[int, dict[_StreamKey, _Stream]] = {}
+        self._streams: dict[int, dict[_StreamKey, Stream]] = {}
         for rank, process in job.ranks.items():
             if process.history is None:
                 continue
-            streams = self._streams[rank] = defaultdict(_Stream)
+            streams = self._streams[rank] = defaultdict(Stream)
             for call in process.history.calls:
                 if call.point_to_point:
                     continue
@@ -44,8 +51,8 @@ class Ledger:
         """Whether its history is whole, so that a call that is not in it was not made."""
         return rank in self._streams and rank not in self._cut_short
 
-    def _stream(self, rank: int, like: Collective) -> _Stream:
-        return self._streams.get(rank, {}).get((like.group, like.backend)) or _Stream()
+    def _stream(self, rank: int, like: Collective) -> Stream:
+        return self._streams.get(rank, {}).get((like.group, like.backend), _NO_CALLS)
 
     def last(self, rank: int, like: Collective) -> int:
         """The rank's last sequence number among calls that are numbered with `like`."""
@@ -63,19 +70,35 @@ class Ledger:
                     found[call.group].append(call)
         return dict(found)
 
-    def mismatches(self) -> Iterator[tuple[Mismatch, dict[int, Collective]]]:
-        """The first in each group, finished or not, with each rank's side of it."""
-        groups: dict[Hashable, dict[int, _Stream]] = defaultdict(dict)
+    def groups(self) -> Iterator[tuple[str, dict[int, Stream]]]:
+        """Each group's name, and the calls of those of its members that have made any."""
+        groups: dict[tuple[_StreamKey, Hashable], dict[int, Stream]] = defaultdict(dict)
         for rank, streams in self._streams.items():
             for key, stream in streams.items():
                 members = self._job.members(self._job.ranks[rank], key[0])
-                groups[key, stream.renewals, members and (members[0], len(members))][rank] = stream
-        for ranks in groups.values():
-            for sequence in sorted({number for each in ranks.values() for number in each.calls}):
-                sides = {r: s.calls[sequence] for r, s in ranks.items() if sequence in s.calls}
-                if mismatch := compare(sides, {}):
-                    yield mismatch, sides
-                    break
+                groups[key, (stream.renewals, members and (members[0], len(members)))][rank] = (
+                    stream
+                )
+        return ((key[0], streams) for (key, _), streams in groups.items())
+
+    def mismatches(self) -> Iterator[tuple[Mismatch, dict[int, Collective]]]:
+        """The first in each group, finished or not, with each rank's side of it."""
+        return filter(None, (first_mismatch(streams) for _, streams in self.groups()))
+
+
+def first_mismatch(streams: Mapping[int, Stream]) -> tuple[Mismatch, dict[int, Collective]] | None:
+    for sequence in _unlike(streams.values()):
+        sides = {rank: s.calls[sequence] for rank, s in streams.items() if sequence in s.calls}
+        if mismatch := compare(sides, {}):
+            return mismatch, sides
+    return None
+
+
+def _unlike(streams: Iterable[Stream]) -> list[int]:
+    """The numbers at which the calls are not all alike. Alike ranks share their very objects."""
+    distinct = {id(call): call for stream in streams for call in stream.calls.values()}
+    kinds = {(c.sequence, c.operation, c.shapes, c.dtypes) for c in distinct.values()}
+    return sorted(number for number, n in Counter(kind[0] for kind in kinds).items() if n > 1)
 
 
 def compare(calls: Mapping[int, Collective], roots: Mapping[int, int]) -> Mismatch | None:
@@ -95,7 +118,7 @@ def compare(calls: Mapping[int, Collective], roots: Mapping[int, int]) -> Mismat
         if len(camps) > 1:
             sides = (
                 Side(
-                    tuple(ranks),
+                    Ranks(ranks),
                     calls[ranks[0]].operation,
                     _detail(difference, value, calls[ranks[0]]),
                 )

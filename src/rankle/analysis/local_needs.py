@@ -22,6 +22,8 @@ def local_need(job: Job, actor: Actor) -> Need[Node] | None:
         return None
     if wait.kind in _NATIVE:
         return _native_need(job, actor, wait)
+    if wait.socket and (across := _across_hosts(job, actor, wait)):
+        return across
     on: list[Node] = [*job.resolve(actor, wait.parties)]
     helpers = _at_work(job.resolve(actor, wait.helpers))
     gives_up = wait.timeout is not None and wait.timeout < _LONG_TIMEOUT
@@ -48,6 +50,19 @@ def local_need(job: Job, actor: Actor) -> Need[Node] | None:
         may_end_alone |= wait.kind is WaitKind.WORKERS and wait.observed and not on
     observed = wait.observed and (bool(on) or wait.owner_gone)
     return Need(on, wait.needs_all, helpers, may_end_alone, observed)
+
+
+def _across_hosts(job: Job, actor: Actor, wait: Wait) -> Need[Node] | None:
+    """Which thread of the peer uses the socket is not known, so its main thread is expected to."""
+    links = [link for link in actor.process.links if link.remote == wait.socket]
+    if len(links) != 1 or not (end := job.links.other_end(actor.process, links[0])):
+        return None
+    peer, its_link = end
+    if not (threads := job.actors_of(peer)):
+        return None
+    gives_up = wait.timeout is not None and wait.timeout < _LONG_TIMEOUT
+    on_its_way = bool(its_link.unsent and not links[0].unsent)
+    return Need(threads[:1], False, _at_work(threads[1:]), gives_up or on_its_way, observed=False)
 
 
 def _at_work(nodes: Iterable[Node]) -> list[Node]:

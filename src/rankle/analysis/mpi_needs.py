@@ -7,6 +7,7 @@ from rankle.analysis.graph import Need
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Anyone, Difference, Meeting, Mismatch, Node, Side
 from rankle.knowledge import mpi
+from rankle.model.ranks import Ranks
 from rankle.model.threads import Call, CallKind, Motion
 from rankle.model.wording import name_ranks
 
@@ -95,7 +96,7 @@ class MpiNeeds:
                 for rank, calls in self._calls.items()
                 if any(call.operation == mpi.FINALIZE for call in calls)
             }
-            absent = tuple(rank for rank in self._job.world if rank not in inside)
+            absent = Ranks(rank for rank in self._job.world if rank not in inside)
             node = self._shared[mpi.FINALIZE] = Meeting(
                 CallKind.PENDING, mpi.FINALIZE, mpi.WORLD, None, tuple(sorted(inside)), absent
             )
@@ -158,7 +159,7 @@ class MpiNeeds:
             for other in self._calls.get(rank, ())
             if other.kind is CallKind.COLLECTIVE and self._meet(call, other)
         }
-        absent = tuple(rank for rank in members if rank not in inside)
+        absent = Ranks(rank for rank in members if rank not in inside)
         node = None if absent else self._mismatch(waiter, call, inside)
         self._shared[key] = node = node or self._meeting(waiter, call, tuple(inside), absent)
         return node
@@ -196,7 +197,7 @@ class MpiNeeds:
         threads = (thread for rank in inside for thread in self._job.ranks[rank].threads)
         if len(camps) < 2 or any(thread.mpi_traffic for thread in threads):
             return None
-        sides = tuple(Side(tuple(ranks), *side) for side, ranks in camps.items())
+        sides = tuple(Side(Ranks(ranks), *side) for side, ranks in camps.items())
         difference = Difference.ROOT if alike else Difference.OPERATION
         node = self._shared[key] = Mismatch(difference, self._name(call), None, sides)
         self._needs[node] = Need(observed=False)

@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+from functools import lru_cache
 
 from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.graph import WaitGraph
@@ -67,6 +68,7 @@ def name(node: Node, *, beside: Actor | None = None) -> str:
     return "the others"
 
 
+@lru_cache(maxsize=4096)
 def position(frame: Frame) -> str:
     if frame.file is None:
         library = glibc.library_name(frame)
@@ -242,5 +244,6 @@ def _in_wait(actor: Actor, wait: Wait, others: str) -> str:
     return f"waits on {what}{limit}" + (f", which {others} can end" if others else "")
 
 
+@lru_cache(maxsize=4096)
 def is_users(frame: Frame) -> bool:
     return frame.library is None and bool(catalog.user_frames([frame]))

@@ -12,7 +12,7 @@ from rankle.analysis.mpi_needs import others_account_for_traffic
 from rankle.analysis.nodes import Absentee, Actor, Meeting
 from rankle.knowledge import cpython, mpi, torch
 from rankle.knowledge.framework import any_at
-from rankle.model.snapshot import Collective, History
+from rankle.model.snapshot import MAIN_THREAD, Collective, History
 from rankle.model.threads import CallKind, Motion
 from rankle.model.wording import duration
 
@@ -58,7 +58,8 @@ def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) 
         return None
     actors = job.actors_of(process)
     aside = {a.thread.tid for a in actors if concerned is not None and a not in concerned}
-    history = process.history and _without(process.history, aside, job.snapshot.watched_for)
+    callers = aside | ({MAIN_THREAD} if process.pid in aside else set())
+    history = process.history and _without(process.history, callers, job.snapshot.watched_for)
     if history and history.advanced:
         return "collectives were issued while the job was watched"
     if any(_exchanges(actor) for actor in actors if actor.thread.tid not in aside):
@@ -69,7 +70,7 @@ def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) 
     if is_transferring(job, rank) and not (process.history and process.history.advanced):
         return "data was being transferred while the job was watched"
     if history and history.quiet_for is not None:
-        usual = _usual_pause(history)
+        usual = usual_pause(history)
         if history.quiet_for <= usual * _PACE_ALLOWANCE:
             return (
                 f"the job keeps its usual pace: rank {rank} is {duration(history.quiet_for)} "
@@ -102,7 +103,7 @@ def _interval(earlier: Collective, later: Collective) -> float:
     return later.issued_at - earlier.issued_at if later.issued_at and earlier.issued_at else 0.0
 
 
-def _usual_pause(history: History) -> float:
+def usual_pause(history: History) -> float:
     """A pause counts if it has come twice, or followed the same call the last time round.
 
     A single long one elsewhere, as at start-up, says nothing of the pace.

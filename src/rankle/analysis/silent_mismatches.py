@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from rankle.analysis import phrases
 from rankle.analysis.divergence import minority
 from rankle.analysis.job import Job
-from rankle.analysis.ledger import Ledger
 from rankle.analysis.mismatches import ADVICE, EVEN_SIDES, describe_mismatch
 from rankle.analysis.nodes import Mismatch
 from rankle.knowledge import catalog
@@ -18,7 +17,7 @@ def silent_mismatches(
     job: Job, hanging: Collection[tuple[str | None, int | None]], *, job_failed: bool
 ) -> Iterator[tuple[Finding, bool]]:
     """Each with whether it was some rank's last call. `hanging` are those already explained."""
-    ledger = Ledger(job)
+    ledger = job.ledger
     for mismatch, calls in ledger.mismatches():
         went_through = job_failed or any(call.finished for call in calls.values())
         if went_through and (mismatch.group, mismatch.sequence) not in hanging:

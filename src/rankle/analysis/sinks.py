@@ -1,6 +1,6 @@
 """Findings for waits that end at one thread, or at a rank that is not there."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from rankle.analysis import phrases
 from rankle.analysis.call_needs import blocked_call
@@ -8,12 +8,12 @@ from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.divergence import branch_facts, fork_between
 from rankle.analysis.mismatches import UNEVEN_ADVICE
 from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting
-from rankle.knowledge import torch
+from rankle.knowledge import ray, torch
 from rankle.knowledge.framework import any_at
 from rankle.model.report import Certainty, Verdict
 from rankle.model.snapshot import State
 from rankle.model.threads import Gil, WaitKind
-from rankle.model.wording import duration, name_ranks, ranks_do
+from rankle.model.wording import duration, listed, name_ranks, ranks_do
 
 _RUNNING = (
     "rank-busy",
@@ -65,6 +65,16 @@ def explain_sink(cause: Cause) -> Explanation:
             Verdict.STALL,
             "torchrun waits for the job's other nodes, and has started no rank",
             "start it on as many nodes as `--nnodes` says, with the same `--rdzv-id` and endpoint",
+        )
+    if any_at(actor.thread.python[:1], ray.WAITS_FOR_TASK):
+        return Explanation(
+            "actor-idle",
+            Verdict.STALL,
+            _subject(cause, "is idle, with no task from Ray") + _while_others_wait(cause),
+            "start the method on every actor before you `ray.get` any; and get this actor's last "
+            "result, which may be an exception",
+            cause.ranks if cause.awaited else (),
+            at_most=Certainty.PROVEN if cause.awaited else Certainty.POSSIBLE,
         )
     timed = actor.wait_kind is WaitKind.EVENT and actor.thread.wait and actor.thread.wait.timeout
     code, advice = _STALLS.get(WaitKind.SLEEP if timed else actor.wait_kind, _UNANSWERED)
@@ -174,6 +184,8 @@ def explain_absence(cause: Cause) -> Explanation:
     absentees = [node for node in cause.root if isinstance(node, Absentee)]
     first, waits = absentees[0], _while_others_wait(cause)
     ranks = [each.rank for each in absentees if each.rank is not None]
+    if first.fate is Fate.UNSEEN and not first.process and cause.job.snapshot.silent_hosts:
+        return _on_silent_nodes(cause, ranks)
     if first.fate is Fate.UNSEEN:
         who = name_ranks(ranks) if ranks and not first.process else phrases.name(first)
         return Explanation(
@@ -192,7 +204,7 @@ def explain_absence(cause: Cause) -> Explanation:
             "make the number of processes that the launcher starts equal to the world size",
             ranks,
             [
-                f"the world size is {size}, but the job meets on this host and has {found} here",
+                f"the world size is {size}, but the job's hosts have only {found}",
                 "a rank that has already exited would leave the same picture",
             ],
             at_most=Certainty.LIKELY,
@@ -204,6 +216,22 @@ def explain_absence(cause: Cause) -> Explanation:
         ranks_do(ranks, phrases.ending(status)) + waits,
         "look in that rank's log for why it ended; no rank may leave before its last collective",
         ranks,
+    )
+
+
+def _on_silent_nodes(cause: Cause, ranks: list[int]) -> Explanation:
+    job, silent = cause.job, cause.job.snapshot.silent_hosts
+    room = len(silent) * max(Counter(each.host for each in job.ranks.values()).values(), default=0)
+    is_suspect = cause.waiting_ranks >= job.ranks.keys() and len(ranks) <= room
+    who = "every rank that was seen waits for" if is_suspect else "the waits lead to"
+    return Explanation(
+        "node-silent",
+        Verdict.INCONCLUSIVE,
+        f"{who} {name_ranks(ranks)}, and {listed(silent, 3)} showed nothing",
+        "look at that node: the gaps say why it is silent",
+        ranks if is_suspect else (),
+        ["a rank that was not seen may itself be waiting for another that was not"],
+        at_most=Certainty.POSSIBLE,
     )
 
 

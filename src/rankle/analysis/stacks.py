@@ -6,30 +6,48 @@ from rankle.analysis import phrases
 from rankle.analysis.graph import WaitGraph
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Node
+from rankle.model.interning import Memo
 from rankle.model.report import Stack
 from rankle.model.snapshot import Role
+from rankle.model.threads import Frame
 from rankle.model.wording import listed, name_ranks
+
+_MOST_DOINGS = 8
 
 
 def merged_stacks(job: Job, graph: WaitGraph[Node]) -> tuple[Stack, ...]:
-    groups: dict[object, list[Actor]] = defaultdict(list)
+    numbers = Memo[tuple[Frame, ...], object](lambda _: object())
+    alike: dict[object, list[Actor]] = defaultdict(list)
     for actor in job.actors:
-        thread = actor.thread
-        doing = "is idle" if actor.idle else phrases.doing(actor, graph)
-        groups[actor.process.role, actor.is_main, doing, thread.python, thread.native].append(actor)
-    ordered = sorted(
-        groups.values(),
-        key=lambda g: (g[0].process.role is Role.LAUNCHER, g[0].idle, not g[0].is_main),
+        stacks = numbers(actor.thread.python), numbers(actor.thread.native)
+        alike[actor.process.role, actor.is_main, actor.halted, actor.wait_kind, stacks].append(
+            actor
+        )
+    groups = [group for actors in alike.values() for group in _by_doing(actors, graph)]
+    groups.sort(
+        key=lambda g: (g[1][0].process.role is Role.LAUNCHER, g[1][0].idle, not g[1][0].is_main)
     )
     return tuple(
         Stack(
             _who(actors),
-            "is idle" if actors[0].idle else phrases.doing(actors[0], graph),
+            doing,
             actors[0].thread.python,
             actors[0].thread.native,
+            len(actors),
+            actors[0].idle,
         )
-        for actors in ordered
+        for doing, actors in groups
     )
+
+
+def _by_doing(actors: list[Actor], graph: WaitGraph[Node]) -> list[tuple[str, list[Actor]]]:
+    """Thousands of groups may wait at one line, each for something else. They stay together."""
+    groups: dict[str, list[Actor]] = defaultdict(list)
+    for actor in actors:
+        groups["is idle" if actor.idle else phrases.doing(actor, graph)].append(actor)
+        if len(groups) > _MOST_DOINGS:
+            return [(f"{next(iter(groups))}, or the like", actors)]
+    return list(groups.items())
 
 
 def _who(actors: list[Actor]) -> str:

@@ -17,6 +17,7 @@ from rankle.analysis.job import Job
 from rankle.analysis.known_stacks import explain_known_stack
 from rankle.analysis.local_needs import local_need
 from rankle.analysis.mismatches import explain_crossed_calls, explain_mismatch
+from rankle.analysis.network import with_network
 from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting, Mismatch, Node
 from rankle.analysis.partial import unranked_calls, within_what_dumps_show
 from rankle.analysis.reading import Judged
@@ -31,7 +32,7 @@ _LOCKS = (WaitKind.LOCK, WaitKind.MUTEX, WaitKind.GIL, WaitKind.FILE_LOCK)
 
 def judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[Judged], list[str], list[str]]:
     """The findings, the signs of health, and remarks that are neither."""
-    causes = list(_causes(job, graph, graph.drains(_leads(job))))
+    causes = list(_causes(job, graph, graph.drains(leads_of(job))))
     excuses = [progress.sign_of_health(cause) for cause in causes]
     signs = list(filter(None, excuses))
     open_causes = [cause for cause, excuse in zip(causes, excuses, strict=True) if not excuse]
@@ -45,7 +46,7 @@ def judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[Judged], list[st
         remarks = [f"in the background, {each.finding.headline}" for each in aside]
     else:
         judged += aside
-    judged = [*unranked_calls(job), *sorted(judged, key=_weight)]
+    judged = with_network(job, [*unranked_calls(job), *sorted(judged, key=_weight)])
     roots = (cause.root[0] for cause in causes)
     hanging = {(root.group, root.sequence) for root in roots if isinstance(root, Mismatch)}
     silent = [
@@ -62,6 +63,9 @@ def judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[Judged], list[st
 def build_graph(job: Job) -> WaitGraph[Node]:
     needs: dict[Node, Need[Node]] = {}
     for actor in job.actors:
+        has_call_need = actor.leads_rank and job.ranks.get(actor.rank or 0) is actor.process
+        if has_call_need and blocked_call(actor):
+            continue
         if not actor.halted and (need := local_need(job, actor)):
             needs[actor] = need
     CallNeeds(job, needs).add()
@@ -72,7 +76,7 @@ def build_graph(job: Job) -> WaitGraph[Node]:
     return WaitGraph(needs)
 
 
-def _leads(job: Job) -> list[Actor]:
+def leads_of(job: Job) -> list[Actor]:
     """Main threads, and threads that communicate on behalf of one that merely waits or polls."""
     stand_ins = [
         actor
@@ -81,6 +85,10 @@ def _leads(job: Job) -> list[Actor]:
         if job.actors_of(actor.process)[0].thread.motion is not Motion.MOVING
     ]
     return [*job.leads, *stand_ins]
+
+
+def stuck_on_locks(job: Job, graph: WaitGraph[Node]) -> list[Actor]:
+    return [actor for actor in job.actors if actor in graph.stuck and actor.wait_kind in _LOCKS]
 
 
 def _causes(job: Job, graph: WaitGraph[Node], drainage: Drainage[Node]) -> Iterator[Cause]:
@@ -107,10 +115,9 @@ def _causes(job: Job, graph: WaitGraph[Node], drainage: Drainage[Node]) -> Itera
 def _background_deadlocks(job: Job, graph: WaitGraph[Node], known: list[Cause]) -> list[Cause]:
     """Threads can deadlock while the main thread polls or sleeps, and so does not lead to them."""
     explained = {node for cause in known for node in cause.root}
-    starts = [a for a in job.actors if a in graph.stuck and a.wait_kind in _LOCKS]
     return [
         cause
-        for cause in _causes(job, graph, graph.drains(starts))
+        for cause in _causes(job, graph, graph.drains(stuck_on_locks(job, graph)))
         if explained.isdisjoint(cause.root)
         and any(a.wait_kind in _LOCKS for a in cause.actors)
         and (

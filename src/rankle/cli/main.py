@@ -1,16 +1,26 @@
 """The `rankle` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import gc
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from rankle.model.errors import RankleError
 
+_HELP = """Says why a distributed training job hung or crashed: which rank, thread and line.
+
+\b
+Examples:
+  rankle attach PID --html hang.html
+  rankle run -- torchrun --nproc-per-node=8 train.py
+  rankle explain slurm-1234.out
+"""
+
 app = typer.Typer(
-    help="Says why a distributed training job hung or crashed: which rank, thread and line.",
+    help=_HELP,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -20,6 +30,14 @@ app = typer.Typer(
 JsonOption = Annotated[
     str | None,
     typer.Option("--json", metavar="FILE", help="Write the report as JSON; - is standard output."),
+]
+HtmlOption = Annotated[
+    str | None,
+    typer.Option("--html", metavar="FILE", help="Write the report as one page, to share."),
+]
+MarkdownOption = Annotated[
+    str | None,
+    typer.Option("--markdown", metavar="FILE", help="Write the report for a bug tracker."),
 ]
 SaveOption = Annotated[
     str | None,
@@ -69,28 +87,81 @@ def _options(
     pass
 
 
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
 @app.command()
 def attach(
     pids: Annotated[
-        list[int], typer.Argument(metavar="PID...", help="The job's launcher, or any of its ranks.")
-    ],
+        list[int] | None,
+        typer.Argument(metavar="[PID]...", help="The job's launcher, or any of its ranks."),
+    ] = None,
+    slurm: Annotated[str | None, _text("JOBID", "Reach a Slurm job's nodes, with srun.")] = None,
+    hosts: Annotated[str | None, _text("NODES", "Reach such as 'node[01-64]', over ssh.")] = None,
+    via: Annotated[
+        str | None, _text("TEMPLATE", "Reach --hosts with this, such as 'docker exec {host}'.")
+    ] = None,
+    kube: Annotated[str | None, _text("SELECTOR", "Reach the pods with these labels.")] = None,
+    ray: Annotated[bool, typer.Option("--ray", help="Reach the nodes of a Ray cluster.")] = False,
+    match: Annotated[
+        str | None,
+        _text("TEXT", "Choose the job by its command, its address, or a variable's NAME=VALUE."),
+    ] = None,
+    deadline: Annotated[float, _text("SECONDS", "How long a node has for each answer.")] = 20,
+    remote_rankle: Annotated[
+        str | None, _text("COMMAND", "How Rankle is started on the nodes.")
+    ] = None,
+    ssh_options: Annotated[str | None, _text("OPTIONS", "Such as '-F FILE -l USER'.")] = None,
+    namespace: Annotated[str | None, _text("NAME", "That of the pods.")] = None,
+    container: Annotated[str | None, _text("NAME", "The job's container in each pod.")] = None,
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
     json: JsonOption = None,
     save: SaveOption = None,
     stacks: StacksOption = False,
 ) -> None:
-    """Diagnose a running job. It is only read, and is left as it was.
+    """Diagnose a running job, here or across a cluster. It is only read, and is left as it was.
 
-    Example: rankle attach "$(pgrep -of torchrun)" --save hang.rankle
+    \b
+    Examples:
+      rankle attach "$(pgrep -of torchrun)" --save hang.rankle
+      rankle attach --slurm 1234
+      rankle attach --hosts 'node[01-64]' --match train.py
     """
     from rankle import api
+    from rankle.cluster.reach import Reach
     from rankle.output import Outputs, progress
 
-    outputs = Outputs(json, save, stacks)
+    outputs = Outputs(json, save, stacks, html, markdown)
+    reach = Reach(slurm, hosts, via, kube, ray, namespace, container, ssh_options, deadline)
+    engine = reach.engine()
+    if engine and pids:
+        raise RankleError("a pid means nothing on other nodes; choose the job with --match")
+    if not engine and (match or remote_rankle):
+        raise RankleError(
+            "--match and --remote-rankle need --slurm, --hosts, --via, --kube or --ray"
+        )
+    if not (engine or pids):
+        raise RankleError("give the job's PID, or one of --slurm, --hosts, --via, --kube and --ray")
     # Ctrl-Z at the wrong moment would keep a thread of the job paused along with us.
     signal.signal(signal.SIGTSTP, signal.SIG_IGN)
     with progress("looking at the job..."):
-        snapshot = api.capture(*pids)
+        if engine:
+            from rankle.cluster.capture import capture_cluster
+
+            snapshot = capture_cluster(engine, deadline, match, remote_rankle)
+        else:
+            snapshot = api.capture(*pids or ())
     raise typer.Exit(outputs.deliver(snapshot, api.diagnose(snapshot)))
+
+
+@app.command(hidden=True)
+def collect(request: str) -> None:
+    """Answer `rankle attach` for this node."""
+    from rankle.cluster import collector
+
+    collector.collect(request)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -111,6 +182,8 @@ def run(
     ] = True,
     sanitize: SanitizeOption = None,
     sanitizer_runtime: RuntimeOption = None,
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
     json: JsonOption = None,
     save: SaveOption = None,
     stacks: StacksOption = False,
@@ -128,7 +201,7 @@ def run(
     if timeout is not None and not timeout > 0:
         raise RankleError("--timeout must be a positive number of seconds")
     sanitizes = _wants_sanitizer(sanitize, sanitizer_runtime)
-    outputs = Outputs(json, save, stacks)
+    outputs = Outputs(json, save, stacks, html, markdown)
     options = Options(outputs, folder, keep, timeout, preload, sanitizes, sanitizer_runtime)
     wrapper.run(command, options)
 
@@ -141,6 +214,8 @@ def explain(
             metavar="PATH...", help="Files, folders, archives, or - for standard input."
         ),
     ],
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
     json: JsonOption = None,
     save: SaveOption = None,
     stacks: StacksOption = False,
@@ -152,7 +227,7 @@ def explain(
     from rankle import api
     from rankle.output import Outputs, progress
 
-    outputs = Outputs(json, save, stacks)
+    outputs = Outputs(json, save, stacks, html, markdown)
     with progress("reading..."):
         snapshot = api.load(*paths)
     raise typer.Exit(outputs.deliver(snapshot, api.diagnose(snapshot)))
@@ -192,6 +267,8 @@ def hunt(
     folder: FolderOption = "rankle-incidents",
     sanitize: SanitizeOption = None,
     sanitizer_runtime: RuntimeOption = None,
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
     json: JsonOption = None,
     save: SaveOption = None,
     stacks: StacksOption = False,
@@ -220,7 +297,7 @@ def hunt(
         sanitize=_wants_sanitizer(sanitize, sanitizer_runtime),
         sanitizer_runtime=sanitizer_runtime,
     )
-    raise typer.Exit(loop.hunt(command or [], options, Outputs(json, save, stacks)))
+    raise typer.Exit(loop.hunt(command or [], options, Outputs(json, save, stacks, html, markdown)))
 
 
 @app.command()
@@ -240,6 +317,8 @@ def fuzz(
         bool, typer.Option("--until-failure", help="End once the first failure is reduced.")
     ] = False,
     folder: FolderOption = "rankle-incidents",
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
     json: JsonOption = None,
     save: SaveOption = None,
     stacks: StacksOption = False,
@@ -253,10 +332,33 @@ def fuzz(
     from rankle.output import Outputs
 
     options = command.FuzzOptions(ranks, seconds, seed, python, until_failure, folder)
-    raise typer.Exit(command.fuzz(backend_named(backend), options, Outputs(json, save, stacks)))
+    raise typer.Exit(
+        command.fuzz(backend_named(backend), options, Outputs(json, save, stacks, html, markdown))
+    )
+
+
+@app.command()
+def doctor(
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
+    json: JsonOption = None,
+    save: SaveOption = None,
+) -> None:
+    """Say what works on this machine, and how to mend what does not.
+
+    Example: srun rankle doctor
+    """
+    from rankle.doctor import examine
+    from rankle.model.snapshot import FORMAT_VERSION, Snapshot
+    from rankle.output import Outputs
+
+    outputs, report = Outputs(json, save, False, html, markdown), examine()
+    raise typer.Exit(outputs.deliver(Snapshot(FORMAT_VERSION, gaps=report.gaps), report))
 
 
 def main() -> None:
+    # A large job is millions of objects without cycles, which the collector would walk in vain.
+    gc.set_threshold(100_000, 50, 100)
     try:
         app(prog_name="rankle")
     except Exception as error:

@@ -41,15 +41,19 @@ def tracer_of(pid: int) -> str | None:
         return None
 
 
+def yama_scope() -> int:
+    try:
+        return int(procfs.read_text(_YAMA))
+    except (OSError, ValueError):
+        return 0
+
+
 def how_to_get_permission(pid: int) -> str:
     try:
         owner = int(procfs.fields(f"/proc/{pid}/status")["Uid"].split()[0])
     except OSError:
         owner = os.geteuid()
-    try:
-        scope = int(procfs.read_text(_YAMA))
-    except (OSError, ValueError):
-        scope = 0
+    scope = yama_scope()
     with_sudo = f'`sudo "$(command -v rankle)" attach {pid}`'
     if scope == 3:
         return "kernel.yama.ptrace_scope is 3, which forbids all tracing until the next boot"

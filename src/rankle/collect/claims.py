@@ -2,12 +2,12 @@
 
 import ipaddress
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from rankle.collect.target import Target
 from rankle.collect.torch_state import TorchState, rendezvous_arguments
-from rankle.knowledge import catalog, cpython, torch
+from rankle.knowledge import catalog, cpython, secrets, torch
 from rankle.model.snapshot import LARGEST_WORLD
 
 _LOCAL_FOLDERS = ("/tmp/", "/var/tmp/", "/dev/shm/")
@@ -30,6 +30,14 @@ class Claim:
     """How many processes it started with `torch.multiprocessing.spawn`."""
     rendezvous: str = ""
     is_python: bool = False
+    mark: str = ""
+    """What its launcher and its scheduler call the job."""
+    has_other_nodes: bool = False
+    """Its launcher says that some ranks are started elsewhere."""
+
+    @property
+    def knows_its_rank(self) -> bool:
+        return self.joined is not None or self.told is not None
 
     @property
     def meets_on_this_host(self) -> bool:
@@ -54,6 +62,8 @@ def claim_from_environment(environment: Mapping[str, str]) -> Claim:
     if "MASTER_ADDR" in environment and "MASTER_PORT" in environment:
         rendezvous = f"tcp://{environment['MASTER_ADDR']}:{environment['MASTER_PORT']}"
     index = _number(environment, "LOCAL_RANK")
+    mark = " ".join(environment.get(name, "") for name in catalog.JOB_VARIABLES).strip()
+    claim = Claim(index=index, rendezvous=rendezvous, mark=secrets.excerpt(mark, 200))
     for names in catalog.RANK_VARIABLES:
         if (rank := _number(environment, names.rank)) is None:
             continue
@@ -61,12 +71,16 @@ def claim_from_environment(environment: Mapping[str, str]) -> Claim:
         launched = range(local_size or 0) if local_size == size else range(0)
         if "TORCHELASTIC_RUN_ID" in environment and index is not None and local_size:
             launched = range(rank - index, rank - index + local_size)
-        return Claim(None, (names.rank, rank), index, None, size, launched, 0, rendezvous)
-    return Claim(index=index, rendezvous=rendezvous)
+        elsewhere = bool(size and local_size and local_size < size)
+        told = names.rank, rank
+        return replace(claim, told=told, size=size, launched=launched, has_other_nodes=elsewhere)
+    return claim
 
 
 def read_claim(target: Target) -> Claim:
-    told = claim_from_environment(target.environment())
+    environment = target.environment()
+    secrets.learn(environment)
+    told = claim_from_environment(environment)
     state = TorchState(target)
     joined, size, method = state.rank, None, state.init_method
     if state.groups:
@@ -84,13 +98,12 @@ def read_claim(target: Target) -> Claim:
                 break  # The frames beyond are copies of its parent's.
             elif cpython.is_user_file(frame.code.file) and frame.visible.get("rank"):
                 variable = frame.visible["rank"].integer()
-    return Claim(
+    return replace(
+        told,
         joined=joined,
-        told=told.told,
         index=index,
         variable=variable,
         size=size or told.size,
-        launched=told.launched,
         spawned=spawned,
         rendezvous=method.partition("?")[0] if method not in ("", "env://") else told.rendezvous,
         is_python=target.is_python,

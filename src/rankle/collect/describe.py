@@ -15,11 +15,12 @@ from rankle.collect.source import with_source
 from rankle.collect.torch_state import TorchState, microbatches
 from rankle.collect.waits import Waits
 from rankle.knowledge import catalog, cpython, mpi, secrets, torch
-from rankle.model.snapshot import Gap, History, Process, Role, State
+from rankle.model.snapshot import MAIN_THREAD, Gap, History, Process, Role, State
 from rankle.model.threads import CallKind, Motion, Raised, Thread
 
 _LONGEST_COMMAND = 400
 _LONGEST_MESSAGE = 300
+_MOST_LINKS = 32
 _WAKING_SIGNALS = (signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -78,8 +79,12 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
                 futex = next(iter(watched.syscall.arguments), 0)
                 call = with_peer(call, target.memory, futex, member.rank, torch_state.groups)
         threads.append(replace(thread, call=call, mpi_traffic=mpi_calls.is_between_calls(watched)))
+    links = waits.files.links(watch)
+    awaited = {thread.wait.socket for thread in threads if thread.wait}
+    links.sort(key=lambda each: (-each.unanswered, each.remote not in awaited, -each.unsent))
     process = replace(
         bare_process(member, state),
+        links=tuple(links[:_MOST_LINKS]),
         threads=tuple(threads),
         handles_signals=not procfs.signals(watch.pid, "SigCgt").isdisjoint(_WAKING_SIGNALS),
         wrote_output=watch.wrote_output,
@@ -95,7 +100,7 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
         groups=torch_state.groups,
         groups_created=torch_state.groups_created,
         microbatches=microbatches(t.state for t in watch.threads.values() if t.state),
-        unsent_bytes=waits.files.unsent_bytes(watch) if exchanging else 0,
+        unsent_bytes=sum(link.unsent for link in links) if exchanging else 0,
         versions=target.versions(),
         settings=target.settings(),
     ), gaps
@@ -112,6 +117,7 @@ def _history(
     try:
         if target.recorders:
             tids = {t.state.ident: t.tid for t in watch.threads.values() if t.state and t.python}
+            tids |= {ident: MAIN_THREAD for ident, tid in tids.items() if tid == watch.pid}
             if history := recorder.read_history(target.memory.fresh(), target.recorders, tids):
                 return replace(history, advanced=watch.advanced), []
             why, remedy = (

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rankle.collect import procfs, sockets
 from rankle.collect.sampling import Watch, WatchedThread
 from rankle.knowledge import secrets
+from rankle.model.snapshot import Link
 from rankle.model.threads import Party, Wait, WaitKind
 
 _Holding = tuple[Watch, int]
@@ -23,6 +24,7 @@ class OpenFiles:
 
     def __init__(self, watches: Mapping[int, Watch]) -> None:
         self._watches = watches
+        self._tables = sockets.Tables()
 
     def wait_on(self, watch: Watch, thread: WatchedThread, fd: int, *, writing: bool) -> Wait:
         name = watch.descriptors.get(fd, "")
@@ -50,10 +52,8 @@ class OpenFiles:
         wait = _with_users(wait, [(other, number) for other, number, _ in takers], None)
         return replace(wait, helpers=tuple(p for p in wait.helpers if p != thread.party))
 
-    def unsent_bytes(self, watch: Watch) -> int:
-        own = set(watch.descriptors.values())
-        table = sockets.tcp_sockets(watch.pid)
-        return sum(tcp.unsent for inode, tcp in table.items() if f"socket:[{inode}]" in own)
+    def links(self, watch: Watch) -> list[Link]:
+        return self._tables.links_of(watch.pid, watch.descriptors.values())
 
     def _holding(self, name: str) -> Iterator[_Holding]:
         for watch in self._watches.values():
@@ -77,7 +77,7 @@ class OpenFiles:
         return _with_users(Wait(kind, stream + name, outside=outside), ends, thread)
 
     def _socket(self, watch: Watch, thread: WatchedThread, inode: int) -> Wait:
-        table = sockets.tcp_sockets(watch.pid)
+        table = self._tables.of(watch.pid)
         if mine := table.get(inode):
             if mine.remote.endswith(":0"):
                 return Wait(WaitKind.SOCKET, f"a connection on {mine.local}", outside="a client")
@@ -94,7 +94,8 @@ class OpenFiles:
         if holders and all(other is watch for other, _ in holders):
             return Wait(WaitKind.POLL, "its own event loop", outside="a callback")
         if not holders or f"socket:[{peer}]" in self._outsiders:
-            return Wait(WaitKind.SOCKET, what, outside="a peer outside the job")
+            far_end = mine.remote if mine else ""
+            return Wait(WaitKind.SOCKET, what, outside="a peer outside the job", socket=far_end)
         return _with_users(Wait(WaitKind.SOCKET, what), holders, thread)
 
     @cached_property

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rankle.collect import procfs
@@ -12,7 +12,7 @@ from rankle.collect.deadline import for_each
 from rankle.collect.placement import Candidate, Placement
 from rankle.collect.procfs import Stat
 from rankle.collect.target import Target
-from rankle.knowledge import catalog
+from rankle.knowledge import catalog, secrets
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
 
@@ -40,16 +40,23 @@ class Member:
     def open(self) -> None:
         """Keeps what it learns before a failure: a process that cannot be traced has a rank too."""
         self.arguments = procfs.arguments(self.pid)
-        self.claim = claim_from_environment(procfs.initial_environment(self.pid))
+        environment = procfs.initial_environment(self.pid)
+        secrets.learn(environment, self.arguments)
+        self.claim = claim_from_environment(environment)
         target = Target(self.pid)
         self.claim = read_claim(target)
         self.target = target
 
 
 class Job:
-    """Raises `RankleError` if a pid does not exist, or holds more than one job."""
+    """Raises `RankleError` if a pid does not exist, or holds more than one job.
 
-    def __init__(self, pids: Sequence[int], ceiling: int | None = None) -> None:
+    With `alone` it is one node's share, and ranks outside the given trees are left to others.
+    """
+
+    def __init__(
+        self, pids: Sequence[int], ceiling: int | None = None, *, alone: bool = False
+    ) -> None:
         self._ceiling = ceiling
         self._table = procfs.all_processes()
         self._children = defaultdict(list)
@@ -58,31 +65,15 @@ class Job:
         self.members: dict[int, Member] = {}
         leaders = [self._process_of(pid) for pid in pids]
         self._add_trees([self._root_of(pid) for pid in leaders])
-        placement = place_members(self.members.values())
-        if placement.missing and (peers := self._peers(placement)):
+        placement = place_members(self.members.values(), partial=alone)
+        if placement.missing and not alone and (peers := self._peers(placement)):
             self._add_trees(peers)
             placement = place_members(self.members.values())
         self._refuse_mixed_jobs(placement)
         self._world_size = placement.world_size
 
     def outline(self) -> Snapshot:
-        """What is known of the job as a whole."""
-        ranks = [member for member in self.members.values() if member.role is Role.RANK]
-        launched = {rank for member in ranks for rank in member.claim.launched}
-        for member in ranks:
-            parent, index = self.members.get(member.stat.parent), member.claim.index
-            if parent and parent.claim.spawned and index is not None and member.rank is not None:
-                first = member.rank - index
-                launched.update(range(first, first + parent.claim.spawned))
-        single_host = len(launched) == self._world_size or any(
-            member.claim.meets_on_this_host for member in ranks
-        )
-        return Snapshot(
-            FORMAT_VERSION,
-            world_size=self._world_size,
-            launched=tuple(sorted(launched)),
-            single_host=single_host,
-        )
+        return outline(self.members, self._world_size)
 
     def _process_of(self, pid: int) -> int:
         """People also pass the id of a thread, as `top -H` shows it."""
@@ -129,13 +120,13 @@ class Job:
         """Ranks that were started apart: by hand, by a script or by a second launcher."""
         ranks = [self.members[pid] for pid in placement.ranks]
         meeting = next(filter(None, (member.claim.rendezvous for member in ranks)), "")
-        scripts = {_script(member.arguments) for member in ranks} - {""}
+        scripts = {script_of(member.arguments) for member in ranks} - {""}
         parents = {member.stat.parent for member in ranks}
         others = [pid for pid in self._table if pid not in self.members and pid != os.getpid()]
 
         def resembles(pid: int) -> bool:
             same_meeting = meeting and _initial_claim(pid).rendezvous == meeting
-            return bool(same_meeting) or _script(_arguments(pid)) in scripts
+            return bool(same_meeting) or script_of(_arguments(pid)) in scripts
 
         pythons = [pid for pid in others if self._table[pid].name in {m.stat.name for m in ranks}]
         alike = zip(pythons, for_each(resembles, pythons, STEP_SECONDS), strict=True)
@@ -147,7 +138,9 @@ class Job:
             rank = claim.joined if claim.joined is not None else (claim.told or ("", None))[1]
             if rank not in (None, *placement.missing) or claim.size not in (None, size):
                 return False
-            if claim.meets_on_this_host and _network(suspect.pid) != _network(ranks[0].pid):
+            if claim.meets_on_this_host and procfs.network_of(suspect.pid) != procfs.network_of(
+                ranks[0].pid
+            ):
                 return False
             if claim.rendezvous and meeting:
                 return claim.rendezvous == meeting
@@ -170,10 +163,30 @@ class Job:
                 )
 
 
-def place_members(members: Iterable[Member]) -> Placement:
+def outline(members: Mapping[int, Member], world_size: int | None) -> Snapshot:
+    """What is known of the job as a whole."""
+    ranks = [member for member in members.values() if member.role is Role.RANK]
+    launched = {rank for member in ranks for rank in member.claim.launched}
+    for member in ranks:
+        parent, index = members.get(member.stat.parent), member.claim.index
+        if parent and parent.claim.spawned and index is not None and member.rank is not None:
+            first = member.rank - index
+            launched.update(range(first, first + parent.claim.spawned))
+    single_host = len(launched) == world_size or any(
+        member.claim.meets_on_this_host and not member.claim.has_other_nodes for member in ranks
+    )
+    return Snapshot(
+        FORMAT_VERSION,
+        world_size=world_size,
+        launched=tuple(sorted(launched)),
+        single_host=single_host,
+    )
+
+
+def place_members(members: Iterable[Member], *, partial: bool = False) -> Placement:
     """Sets each member's role and rank."""
     by_age = sorted(members, key=lambda member: (member.stat.started, member.pid))
-    placement = Placement({member.pid: _candidate(member) for member in by_age})
+    placement = Placement({member.pid: _candidate(member) for member in by_age}, partial=partial)
     for member in by_age:
         member.role, member.rank = placement.role(member.pid)
     return placement
@@ -201,11 +214,11 @@ def _candidate(member: Member) -> Candidate:
 
 def _is_copy_of(mine: Sequence[str], above: Sequence[str]) -> bool:
     """A child of `multiprocessing`, a fork, or a script that starts itself again."""
-    same_script = _script(mine) != "" and _script(mine) == _script(above)
+    same_script = script_of(mine) != "" and script_of(mine) == script_of(above)
     return same_script or bool(_MULTIPROCESSING_CHILD.search(" ".join(mine)))
 
 
-def _script(arguments: Sequence[str]) -> str:
+def script_of(arguments: Sequence[str]) -> str:
     if not arguments or "python" not in os.path.basename(arguments[0]):
         return ""
     return next((os.path.basename(w) for w in arguments[1:] if not w.startswith("-")), "")
@@ -223,10 +236,3 @@ def _initial_claim(pid: int) -> Claim:
         return claim_from_environment(procfs.initial_environment(pid))
     except OSError:
         return Claim()
-
-
-def _network(pid: int) -> str:
-    try:
-        return os.readlink(f"/proc/{pid}/ns/net")
-    except OSError:
-        return ""

@@ -18,6 +18,7 @@ from rankle.collect.machine import SUPPORTED
 from rankle.collect.native_stacks import read_native_stacks
 from rankle.collect.sampling import Watch
 from rankle.collect.waits import Waits
+from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import Gap, Process, Role, Snapshot, State
 
@@ -25,7 +26,12 @@ Result = TypeVar("Result")
 
 
 def observe(
-    pids: Sequence[int], seconds: float, *, ceiling: int | None = None, may_pause: bool = True
+    pids: Sequence[int],
+    seconds: float,
+    *,
+    ceiling: int | None = None,
+    may_pause: bool = True,
+    alone: bool = False,
 ) -> Snapshot:
     """Watches the job that `pids` belong to for about `seconds`. Raises `RankleError`.
 
@@ -33,7 +39,7 @@ def observe(
     """
     if not SUPPORTED or platform.system() != "Linux":
         raise RankleError("live capture needs Linux on x86-64 or 64-bit Arm")
-    job = Job(pids, ceiling)
+    job = Job(pids, ceiling, alone=alone)
     members = list(job.members.values())
     if not any(member.target for member in members):
         denied = [member.pid for member in members if isinstance(member.error, PermissionError)]
@@ -68,11 +74,16 @@ class Observation:
                 processes.append(process)
         return replace(
             self._job.outline(),
-            processes=tuple(sorted(processes, key=_in_rank_order)),
+            processes=secrets.masked(tuple(sorted(processes, key=_in_rank_order))),
             taken_at=time.time(),
             watched_for=seconds,
-            gaps=tuple(self._gaps),
+            gaps=secrets.masked(tuple(self._gaps)),
         )
+
+    def fingerprints(self) -> dict[int, int]:
+        """By thread id. Each changes with the thread's instruction and its variables."""
+        threads = (thread for watch in self._watches.values() for thread in watch.threads.values())
+        return {t.tid: hash(t.state.details) for t in threads if t.state and t.python}
 
     def _on_each(self, step: Callable[[Member], Result], extra: float = 0) -> dict[int, Result]:
         """A process that fails a step takes no part in the later ones."""

@@ -19,9 +19,12 @@ class Candidate:
 
 
 class Placement:
-    """`candidates` lists parents before their children."""
+    """`candidates` lists parents before their children.
 
-    def __init__(self, candidates: Mapping[int, Candidate]) -> None:
+    If they are `partial`, other nodes have ranks too, and a number among siblings is no rank.
+    """
+
+    def __init__(self, candidates: Mapping[int, Candidate], *, partial: bool = False) -> None:
         self._all = candidates
         self.ranks: dict[int, int] = {}
         """The rank of each process that is one."""
@@ -29,6 +32,8 @@ class Placement:
         self._place_told()
         sizes = [candidates[pid].claim.size for pid in self.ranks]
         self.world_size = max(filter(None, sizes), default=None)
+        if partial and not self.ranks:
+            return
         self._place_by_index()
         self._place_by_elimination()
         if not self.ranks:

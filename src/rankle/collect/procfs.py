@@ -113,6 +113,16 @@ def descriptors(pid: int) -> dict[int, str]:
     return found
 
 
+def network_of(pid: int) -> str:
+    """Equal for processes that share a network namespace, and on no two machines."""
+    try:
+        return read_text("/proc/sys/kernel/random/boot_id").strip() + os.readlink(
+            f"/proc/{pid}/ns/net"
+        )
+    except OSError:
+        return ""
+
+
 def printable_path(path: str) -> str:
     return os.fsencode(path).decode(errors="replace")
 

@@ -3,34 +3,56 @@
 import ipaddress
 import socket
 import struct
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterable
 
 from rankle.collect import procfs
+from rankle.model.snapshot import Link
 
 # linux/netlink.h, linux/sock_diag.h and linux/unix_diag.h
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
 _UDIAG_SHOW_PEER, _UNIX_DIAG_PEER = 4, 2
 _NO_COOKIE = (0xFFFFFFFF, 0xFFFFFFFF)
+_SYN_SENT = "02"  # include/net/tcp_states.h
 
 
-@dataclass(frozen=True)
-class TcpSocket:
-    local: str
-    remote: str
-    unsent: int
+class Tables:
+    """Reads each network namespace's table once. It may have many thousands of rows."""
+
+    def __init__(self) -> None:
+        self._tables: dict[str, dict[int, Link]] = {}
+        self._lock = threading.Lock()
+
+    def of(self, pid: int) -> dict[int, Link]:
+        """The TCP sockets of the process's network namespace, by inode."""
+        with self._lock:
+            if (network := procfs.network_of(pid) or str(pid)) not in self._tables:
+                self._tables[network] = _tcp_sockets(pid)
+            return self._tables[network]
+
+    def links_of(self, pid: int, descriptors: Iterable[str]) -> list[Link]:
+        table = self.of(pid)
+        inodes = (int(name[8:-1]) for name in descriptors if name.startswith("socket:["))
+        links = filter(None, map(table.get, dict.fromkeys(inodes)))
+        return [link for link in links if not link.remote.endswith(":0")]
 
 
-def tcp_sockets(pid: int) -> dict[int, TcpSocket]:
-    """Those of the process's network namespace, by inode."""
+def _tcp_sockets(pid: int) -> dict[int, Link]:
+    """The columns are those of `get_tcp4_sock` in net/ipv4/tcp_ipv4.c."""
     found = {}
     for table in ("tcp", "tcp6"):
         try:
             rows = procfs.read_text(f"/proc/{pid}/net/{table}").splitlines()[1:]
         except OSError:
             continue
-        for row in map(str.split, rows):
-            unsent = int(row[4].partition(":")[0], 16)
-            found[int(row[9])] = TcpSocket(_address(row[1]), _address(row[2]), unsent)
+        for _, local, remote, state, queues, _, retransmits, _, probes, inode, *_ in map(
+            str.split, rows
+        ):
+            unsent, unread = (int(size, 16) for size in queues.split(":"))
+            # Data that cannot even leave this host is not retransmitted; probes are sent instead.
+            unanswered = max(int(retransmits, 16), int(probes))
+            ends = _address(local), _address(remote)
+            found[int(inode)] = Link(*ends, unsent, unread, unanswered, state == _SYN_SENT)
     return found
 
 

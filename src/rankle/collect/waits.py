@@ -167,6 +167,7 @@ class Waits:
             observed=all(wait.observed for wait in waits),
             outside=next(filter(None, (wait.outside for wait in waits)), None),
             timeout=timeout,
+            socket=waits[0].socket if len(waits) == 1 else "",
         )
 
 

@@ -13,11 +13,13 @@ from rankle.knowledge import (
     lightning,
     mpi,
     nccl,
+    ray,
     sanitizers,
     torch,
     torch_parallel,
 )
 from rankle.knowledge.framework import HiddenCall, Symptom, any_at, any_named
+from rankle.model.interning import once_for_each_stack
 from rankle.model.threads import Call, Frame, Motion, Thread, WaitKind
 
 # The innermost launcher comes first: torchrun under srun gives the ranks, not srun.
@@ -25,7 +27,7 @@ FRAMEWORKS = tuple(
     module.FRAMEWORK
     for module in (
         *(torch, horovod, gloo, nccl, mpi, cpython, glibc),
-        *(torch_parallel, lightning, huggingface),
+        *(torch_parallel, lightning, huggingface, ray),
     )
 )
 
@@ -35,6 +37,7 @@ def _either(patterns: Iterable[str]) -> re.Pattern[str]:
 
 
 RANK_VARIABLES = tuple(names for known in FRAMEWORKS for names in known.rank_variables)
+JOB_VARIABLES = tuple(name for known in FRAMEWORKS for name in known.job_variables)
 AGREED_SETTINGS = tuple(name for known in FRAMEWORKS for name in known.agreed_settings)
 SETTINGS = AGREED_SETTINGS + tuple(name for known in FRAMEWORKS for name in known.local_settings)
 _PYTHON_RESTS = tuple(place for known in FRAMEWORKS for place in known.python_rests)
@@ -55,6 +58,7 @@ def call_of(thread: Thread) -> Call | None:
     return thread.call or next(filter(None, calls), None)
 
 
+@once_for_each_stack
 def hidden_call(frames: Sequence[Frame]) -> HiddenCall | None:
     """The function, nearest to the user's own line, through which a stack came to communicate."""
     inside = list(takewhile(lambda frame: not user_frames([frame]), frames))
@@ -127,6 +131,7 @@ def user_frames(frames: Sequence[Frame]) -> list[Frame]:
     return [frame for frame in frames if frame.file and cpython.is_user_file(frame.file)]
 
 
+@once_for_each_stack
 def own_frame(frames: Sequence[Frame]) -> Frame | None:
     """The innermost Python frame that the user can change, or the nearest thing to it."""
     frames = list(takewhile(lambda frame: not cpython.FORKS.matches(frame), frames)) or frames

@@ -78,6 +78,8 @@ class Framework:
     launchers: tuple[str, ...] = ()
     """Patterns on the name of a program, script or module that starts ranks."""
     rank_variables: tuple[RankVariables, ...] = ()
+    job_variables: tuple[str, ...] = ()
+    """Environment variables that are equal throughout one job, and tell it from others."""
     agreed_settings: tuple[str, ...] = ()
     """Environment variables that must be equal on all ranks."""
     local_settings: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from rankle.knowledge import preloads
 from rankle.knowledge.framework import Framework
+from rankle.model.interning import once_for_each_stack
 from rankle.model.threads import Frame, WaitKind
 
 # `struct __pthread_mutex_s` in bits/struct_mutex.h: __lock, __count, __owner.
@@ -85,6 +86,7 @@ def in_openblas(frame: Frame) -> bool:
     return "openblas" in library_name(frame)
 
 
+@once_for_each_stack
 def above_runtime(frames: Sequence[Frame]) -> list[Frame]:
     return [frame for frame in frames if not is_runtime(frame)]
 

@@ -102,5 +102,6 @@ FRAMEWORK = Framework(
     ),
     launchers=(r"horovodrun",),
     rank_variables=(RankVariables("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"),),
+    job_variables=("HOROVOD_GLOO_RENDEZVOUS_PORT",),
     agreed_settings=("HOROVOD_FUSION_THRESHOLD", "HOROVOD_CACHE_CAPACITY"),
 )

@@ -112,6 +112,7 @@ FRAMEWORK = Framework(
         r"(orte|prte)(d|run)?",
         r"slurmstepd:?",
     ),
+    job_variables=("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "SLURM_JOB_ID"),
     rank_variables=(
         RankVariables("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
         RankVariables("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),

@@ -1,8 +1,15 @@
 """Masks credentials in text from a job, so that snapshots and reports can be shared."""
 
+import itertools
 import re
 import shlex
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from rankle.model.snapshot import Group, History
 
 MASK = "***"
 
@@ -27,7 +34,53 @@ _PATTERNS = tuple(
 )
 
 
+_SECRET_VARIABLE = re.compile(rf"(?:{_NAME}|_key|_pass|_pwd|_pat)$", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^\s/@:]*:([^\s/@]+)@")
+# Masking a short word, a number or a path wherever it stands would ruin a report.
+_TOO_COMMON = re.compile(r".{0,7}|[a-z_]{0,11}|[\d.]{0,11}|[/~.].*", re.DOTALL)
+_known: tuple[str, ...] = ()
+_learning = threading.Lock()
+Value = TypeVar("Value")
+
+
+def learn(environment: Mapping[str, str], arguments: Sequence[str] = ()) -> None:
+    """From now on a process's own secrets are masked wherever they stand, whatever their shape."""
+    global _known
+    pairs = [word.partition("=")[::2] for word in arguments]
+    pairs += [pair for pair in itertools.pairwise(arguments) if pair[0].startswith("-")]
+    values = {value for name, value in environment.items() if _SECRET_VARIABLE.search(name)}
+    values |= {value for name, value in pairs if _SECRET_FLAG.fullmatch(f"-{name.lstrip('-')}")}
+    values.update(_URL_PASSWORD.findall(" ".join([*environment.values(), *arguments])))
+    values = {value for value in values if not (_TOO_COMMON.fullmatch(value) or value[:2] == "--")}
+    with _learning:
+        _known = tuple(sorted({*_known, *values}, key=len, reverse=True))
+
+
+def masked(record: Value) -> Value:
+    """With all the text in it masked, however deep."""
+    done: dict[str, str] = {}
+
+    def visit(value: Any) -> Any:
+        if type(value) is str:
+            return done.get(value) or done.setdefault(value, mask(value))
+        # Its calls are many, and their readers mask the little text that they hold.
+        if isinstance(value, msgspec.Struct) and not isinstance(value, History | Group):
+            old = msgspec.structs.astuple(value)
+            new = tuple(map(visit, old))
+            return value if new == old else type(value)(*new)
+        if isinstance(value, tuple):
+            new = tuple(map(visit, value))
+            return value if new == value else new
+        if isinstance(value, dict):
+            return {name: visit(item) for name, item in value.items()}
+        return value
+
+    return cast(Value, visit(record))
+
+
 def mask(text: str) -> str:
+    for value in _known:
+        text = text.replace(value, MASK)
     for pattern in _PATTERNS:
         text = pattern.sub(rf"\1{MASK}", text)
     return text

@@ -160,6 +160,7 @@ FRAMEWORK = Framework(
         r"deepspeed(\.launcher\.launch)?",
     ),
     rank_variables=(RankVariables("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),),
+    job_variables=("TORCHELASTIC_RUN_ID",),
     agreed_settings=("WORLD_SIZE", "TORCH_DISTRIBUTED_DEBUG", "TORCH_DIST_INIT_BARRIER"),
     local_settings=(
         *("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT"),

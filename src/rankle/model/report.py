@@ -46,6 +46,8 @@ class Finding(msgspec.Struct, frozen=True):
     help: str
     permanent: bool = False
     """Only a time-out could end the waits behind it."""
+    culprit_hosts: tuple[str, ...] = ()
+    """Given only for a job that spans hosts, and for a fault of a host or of the network."""
 
 
 class Stack(msgspec.Struct, frozen=True):
@@ -55,6 +57,8 @@ class Stack(msgspec.Struct, frozen=True):
     doing: str
     python: tuple[Frame, ...]
     native: tuple[Frame, ...]
+    threads: int = 1
+    idle: bool = False
 
 
 class Report(msgspec.Struct, frozen=True):

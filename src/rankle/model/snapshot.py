@@ -13,6 +13,8 @@ from rankle.model.threads import Frame, Thread
 FORMAT_VERSION = 1
 DEFAULT_GROUP = "0"
 LARGEST_WORLD = 10_000_000
+MAIN_THREAD = 0
+"""In a history, in place of the main thread's id, so that alike ranks have equal calls."""
 
 
 class Gap(Record, frozen=True, omit_defaults=False):
@@ -75,6 +77,19 @@ class ProcessSet(Record, frozen=True):
     """What this rank has submitted, and has not begun to carry out."""
 
 
+class Link(Record, frozen=True):
+    """One end of a TCP connection."""
+
+    local: str
+    remote: str
+    unsent: int = 0
+    """Bytes that the peer's kernel has not acknowledged."""
+    unread: int = 0
+    unanswered: int = 0
+    """Retransmissions or probes since the peer's kernel was last heard from."""
+    connecting: bool = False
+
+
 class Role(Enum):
     RANK = "rank"
     CHILD = "child"
@@ -114,6 +129,8 @@ class Process(Record, frozen=True):
     wrote_output: bool = False
     unsent_bytes: int = 0
     """What its TCP sockets have queued, read when it is in a send or a receive."""
+    links: tuple[Link, ...] = ()
+    """Some of its connections: first those that hold data or that it waits on."""
     threads: tuple[Thread, ...] = ()
     """The main thread comes first."""
     history: History | None = None
@@ -136,6 +153,8 @@ class Snapshot(Record, frozen=True):
     """Ranks that a launcher is known to have started here, alive or not."""
     single_host: bool = False
     """Whether every rank has to be on the hosts that were looked at."""
+    silent_hosts: tuple[str, ...] = ()
+    """Those that were asked and showed nothing. The gaps say why."""
     taken_at: float | None = None
     watched_for: float = 0.0
     gaps: tuple[Gap, ...] = ()

@@ -90,6 +90,8 @@ class Wait(Record, frozen=True):
     """The resource is held by a thread that does not exist in this process."""
     taken_at: Frame | None = None
     """Where the holder took the lock."""
+    socket: str = ""
+    """The far end of the TCP connection that it waits on, if that is beyond the host."""
 
 
 class CallKind(Enum):

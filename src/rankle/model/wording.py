@@ -1,7 +1,9 @@
 """Small pieces of English that analysis and rendering share."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
+from rankle.model.ranks import Ranks
 from rankle.model.searches import FuzzReport, Rate
 
 _MOST_RANGES = 8
@@ -22,8 +24,15 @@ def rank_ranges(ranks: Iterable[int]) -> str:
 
 def name_ranks(ranks: Iterable[int]) -> str:
     """'rank 1' or 'ranks 0, 2-7'."""
+    return _remembered(ranks) if isinstance(ranks, Ranks) else _named(ranks)
+
+
+def _named(ranks: Iterable[int]) -> str:
     unique = set(ranks)
     return f"{'rank' if len(unique) == 1 else 'ranks'} {rank_ranges(unique)}"
+
+
+_remembered = lru_cache(maxsize=4096)(_named)
 
 
 def ranks_do(ranks: Iterable[int], phrase: str) -> str:
@@ -80,4 +89,6 @@ def skipped_by_call(report: FuzzReport) -> list[str]:
 
 def printable(text: str) -> str:
     """Text from a job must not move the cursor, recolour the screen or begin a line of its own."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

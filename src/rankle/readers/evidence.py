@@ -78,6 +78,7 @@ class Evidence:
         self._speakers: dict[Origin, Speaker] = {}
         self._clues: dict[Hashable, tuple[Speaker, Clue]] = {}
         self._kinds: dict[str, int] = defaultdict(int)
+        self._groups: dict[Group, Group] = {}
         self._global_ranks: dict[Hashable, int] = {}
 
     def speaker(self, origin: Origin) -> Speaker:
@@ -91,6 +92,16 @@ class Evidence:
                 return speaker
             self._speakers[origin] = speaker
         return self._speakers[origin]
+
+    def absorb(self, other: "Evidence") -> None:
+        """Takes over what was found in recorder dumps that this has not read."""
+        self.world_size = max(self.world_size or 0, other.world_size or 0) or None
+        self.gaps += other.gaps
+        self.recognised |= other.recognised
+        self._clues |= other._clues
+        self._speakers |= other._speakers
+        for speaker in other._speakers.values():
+            speaker.groups = tuple(self._groups.setdefault(g, g) for g in speaker.groups)
 
     def link(self, origin: Origin, rank: int) -> None:
         """Says which global rank the origin's local rank is, and so those of its whole node."""

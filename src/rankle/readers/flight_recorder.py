@@ -40,6 +40,11 @@ def read_pickle(data: bytes, origin: Origin, evidence: Evidence) -> None:
         raise BadInput("is a pickle, but no Flight Recorder dump")
 
 
+def read_dump(document: object, origin: Origin, evidence: Evidence, kept: int) -> None:
+    """A whole one, of which the last `kept` calls are wanted. Raises `BadInput`."""
+    _read(document, origin, evidence, is_cut=False, kept=kept)
+
+
 def read_json(document: object, origin: Origin, evidence: Evidence) -> bool:
     return _read(document, origin, evidence, is_cut=False)
 
@@ -89,7 +94,9 @@ def _is_entry(item: object) -> bool:
     return isinstance(item, dict) and "profiling_name" in item
 
 
-def _read(value: object, origin: Origin, evidence: Evidence, *, is_cut: bool) -> bool:
+def _read(
+    value: object, origin: Origin, evidence: Evidence, *, is_cut: bool, kept: int = recorded.KEPT
+) -> bool:
     # The first releases dumped the entries alone.
     document = value if isinstance(value, dict) else {"entries": value}
     items = document.get("entries")
@@ -104,16 +111,18 @@ def _read(value: object, origin: Origin, evidence: Evidence, *, is_cut: bool) ->
     # Gloo files the ranks of its latest group under "", whichever group that is.
     known = (*members_of(DEFAULT_GROUP), *members_of(""), min(origin.rank or 0, _LARGEST_WORLD))
     evidence.world_size = max(evidence.world_size or 0, max(known) + 1)
-    entries = recorded.read_entries(items, origin.rank)
+    needed = items if is_cut else recorded.without_old_calls(items, kept)
+    entries = recorded.read_entries(needed, origin.rank)
+    held = len(entries) + len(items) - len(needed)
     version = text_of(document.get("comm_lib_version") or document.get("nccl_version"))
     if version and (library := next((e.backend for e in entries if e.backend != "gloo"), None)):
         speaker.versions[library] = version
 
     numbers = [count_of(entry.fields.get("record_id")) for entry in entries[:1] + entries[-1:]]
     first, last = (numbers[0] or 0, numbers[-1] or 0) if numbers else (0, 0)
-    issued = max(last + 1, len(entries)) if entries else 0
-    wrapped = first > 0 or issued > len(entries)
-    doubt = _doubt(document, entries, is_cut=is_cut, is_damaged=len(entries) < len(items))
+    issued = max(last + 1, held) if entries else 0
+    wrapped = first > 0 or issued > held
+    doubt = _doubt(document, entries, is_cut=is_cut, is_damaged=held < len(items))
     entries = recorded.fold_batches(entries, wrapped=wrapped)
     if recorded.renumber(entries) and wrapped:
         why = "its release numbers sends among the collectives, and the first ones are overwritten"
@@ -125,7 +134,7 @@ def _read(value: object, origin: Origin, evidence: Evidence, *, is_cut: bool) ->
         why = "a dump does not hold its rank, and this file's name does not end in one"
         evidence.gaps.append(Gap(origin.source, why, "name each dump after its rank: rank_0"))
     if entries or not doubt:
-        speaker.history = recorded.history_of(entries, members_of, issued, wrapped=wrapped)
+        speaker.history = recorded.history_of(entries, members_of, issued, kept, wrapped=wrapped)
         names = dict.fromkeys([DEFAULT_GROUP, *(call.group for call in speaker.history.calls)])
         speaker.groups = tuple(Group(name, members_of(name)) for name in names if members_of(name))
     # With calls missing, the rank would seem absent from them, and could close a false cycle.

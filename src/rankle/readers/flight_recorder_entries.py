@@ -10,17 +10,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from rankle.knowledge import catalog, torch
+from rankle.knowledge import catalog, secrets, torch
 from rankle.model.snapshot import DEFAULT_GROUP, Collective, History
 from rankle.model.threads import Call, CallKind, Frame, Thread
 
 STAND_IN = -1
 """The id of a thread that stands for a rank's unfinished calls."""
 
-_KEPT = 128
+KEPT = 128
 _MOST_KEPT = 4096
 _MOST_TENSORS, _MOST_DIMENSIONS, _MOST_FRAMES, _LONGEST_TEXT = 64, 8, 64, 300
 _EXCHANGE = re.compile(r"(send|recv)(?: \d+(?:->|<-)(\d{1,7})$)?")
+_NEEDS_NEIGHBOURS = re.compile(r"send|recv|coalesced|^$")
 _DTYPES = {
     "Byte": "uint8",
     "Char": "int8",
@@ -59,7 +60,7 @@ def text_of(value: object) -> str:
 
 @lru_cache(maxsize=4096)
 def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    return secrets.mask(text.encode(errors="replace").decode())
 
 
 def count_of(value: object) -> int | None:
@@ -67,13 +68,31 @@ def count_of(value: object) -> int | None:
 
 
 def _items(value: object, most: int) -> list[object]:
-    return value[:most] if isinstance(value, list) else []
+    return list(value[:most]) if isinstance(value, list | tuple) else []
 
 
 @lru_cache(maxsize=4096)
 def _split_name(name: str) -> tuple[str, str]:
     backend, operation = torch.split_profiling_name(name)
     return backend, "barrier" if operation == "all_reduce_barrier" else operation
+
+
+def without_old_calls(items: list[Any], kept: int) -> list[Any]:
+    """Leaves out what `history_of` would, where that can be told without decoding it."""
+    old = items[1:-kept]
+    try:
+        names = {item["profiling_name"] for item in items}
+        states = {(item["retired"], item["state"] == "completed") for item in old}
+        lasts = {(item["pg_id"], item["profiling_name"]): at for at, item in enumerate(old)}
+    except (TypeError, LookupError):
+        return items
+    # Sends, receives and batches are understood only beside their neighbours.
+    if not old or any(_NEEDS_NEIGHBOURS.search(text_of(name)) for name in names):
+        return items
+    is_gloo = all(text_of(name).startswith("gloo:") for name in names)
+    if not all(retired is True if is_gloo else completed for retired, completed in states):
+        return items
+    return [items[0], *(old[at] for at in sorted(lasts.values())), *items[-kept:]]
 
 
 def read_entries(items: Sequence[object], rank: int | None) -> list[Entry]:
@@ -103,7 +122,7 @@ def _entry(fields: object, rank: int | None) -> Entry | None:
 
 def _group(fields: dict[Any, Any], rank: int | None) -> str:
     group = fields.get("process_group")
-    if isinstance(group, list) and group:
+    if isinstance(group, list | tuple) and group:
         group = DEFAULT_GROUP if group[-1] == "default_pg" else group[0]
     # Without a name there is only the id, and each process counts its groups for itself.
     if name := text_of(group):
@@ -172,12 +191,12 @@ def renumber(entries: Sequence[Entry]) -> bool:
 
 
 def history_of(
-    entries: Sequence[Entry], members_of: MembersOf, issued: int, *, wrapped: bool
+    entries: Sequence[Entry], members_of: MembersOf, issued: int, most: int, *, wrapped: bool
 ) -> History:
     """Keeps the latest calls, the oldest unfinished ones, and the last of each group."""
     lasts = {(e.group, e.backend, e.point_to_point): index for index, e in enumerate(entries)}
     unfinished = [index for index, entry in enumerate(entries) if not entry.finished]
-    latest = range(len(entries))[-_KEPT:]
+    latest = range(len(entries))[-most:]
     kept = sorted({*list(lasts.values())[:_MOST_KEPT], *unfinished[:_MOST_KEPT], *latest})
     places: dict[tuple[int, ...], Frame | None] = {}
     calls = []
@@ -242,10 +261,10 @@ def _dtypes(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def _shapes(sizes: object) -> tuple[tuple[int, ...], ...]:
     """Nothing unless they are whole: a part would make equal sizes look different."""
-    if not isinstance(sizes, list) or len(sizes) > _MOST_TENSORS:
+    if not isinstance(sizes, list | tuple) or len(sizes) > _MOST_TENSORS:
         return ()
     for shape in sizes:
-        if not isinstance(shape, list) or len(shape) > _MOST_DIMENSIONS:
+        if not isinstance(shape, list | tuple) or len(shape) > _MOST_DIMENSIONS:
             return ()
         if None in map(count_of, shape):
             return ()

@@ -9,7 +9,7 @@ import io
 import pickle
 import re
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 from rankle.readers.reader import BadInput
 
@@ -41,12 +41,19 @@ class Cut:
     """For each container that was still open, outermost first, the items that were to go in."""
 
 
-class _Unpickler(pickle.Unpickler):
+class _WithoutGlobals(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError("globals are refused")
 
+
+class _Unpickler(_WithoutGlobals):
     def persistent_load(self, items: Any) -> list[object]:
         return list(items)
+
+
+def load_unchecked(file: IO[bytes]) -> object:
+    """It runs no code, but may take any time and memory, and raise anything."""
+    return _WithoutGlobals(file).load()
 
 
 def load_plain(data: bytes) -> object:

@@ -21,11 +21,13 @@ from typing import IO
 from msgspec.structs import replace
 
 from rankle import storage
+from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import Gap, Process, Snapshot
 from rankle.model.wording import printable
 from rankle.readers import flight_recorder, formats
 from rankle.readers.evidence import Evidence, Origin
+from rankle.readers.many_dumps import read_many
 from rankle.readers.prefixes import rank_in_name
 from rankle.readers.reader import BadInput
 from rankle.readers.text import read_text
@@ -81,9 +83,11 @@ class _Sources:
         self._snapshots: list[Snapshot] = []
         self._cores: list[Process] = []
         self._problems: list[Gap] = []
+        self._done: set[str] = set()
         self._files = self._packed = self._unpacked = 0
 
     def read(self, paths: Sequence[str]) -> Snapshot:
+        self._done = read_many(list(dict.fromkeys(paths)), self._evidence)
         for path in dict.fromkeys(paths):
             if path == "-":
                 self._guarded(
@@ -98,17 +102,17 @@ class _Sources:
             raise RankleError(
                 "\n".join(lines[:20] + [f"and {len(lines) - 20} more"] * (len(lines) > 20))
             )
-        found = self._evidence.snapshot()
-        problems = tuple(replace(gap, why=f"it {gap.why}") for gap in self._problems)
+        found, cores = secrets.masked((self._evidence.snapshot(), tuple(self._cores)))
+        problems = tuple(
+            secrets.masked(replace(gap, why=f"it {gap.why}")) for gap in self._problems
+        )
         if self._snapshots:
             damaged = tuple(gap for gap in problems if gap.help != _KNOWN)
             return _combined(self._snapshots, replace(found, gaps=damaged))
-        return replace(
-            found, processes=(*self._cores, *found.processes), gaps=(*found.gaps, *problems)
-        )
+        return replace(found, processes=(*cores, *found.processes), gaps=(*found.gaps, *problems))
 
     def _folder(self, path: str) -> None:
-        before = self._files
+        files: list[str] = []
 
         def unreadable(error: OSError) -> None:
             self._problems.append(
@@ -117,11 +121,12 @@ class _Sources:
 
         for folder, folders, names in os.walk(path, onerror=unreadable):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
-            for name in sorted(names):
-                # Opening a FIFO or a device that merely lies in the folder could block.
-                if os.path.isfile(file := os.path.join(folder, name)):
-                    self._file(file)
-        if self._files == before:
+            # Opening a FIFO or a device that merely lies in the folder could block.
+            files += filter(os.path.isfile, (os.path.join(folder, name) for name in sorted(names)))
+        self._done |= read_many(files[:MOST_FILES], self._evidence)
+        for file in files:
+            self._file(file)
+        if not files:
             self._problems.append(Gap(path, "holds no files", _KNOWN))
 
     def _file(self, path: str) -> None:
@@ -131,7 +136,8 @@ class _Sources:
             with open(path, "rb") as stream:
                 self._stream(name, stream, 0, path if os.path.isfile(path) else None)
 
-        self._guarded(name, read)
+        if path not in self._done:
+            self._guarded(name, read)
 
     def _guarded(self, name: str, read: Callable[[], None]) -> None:
         self._files += 1

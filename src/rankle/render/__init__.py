@@ -1,1 +1,1 @@
-"""`Report` to text and JSON."""
+"""`Report` to text, JSON, Markdown and a page."""

@@ -1,17 +1,16 @@
 """The report as text: the verdict and the line, then the chain of waits, then the fix."""
 
-import os
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import TextIO
 
 from rich.console import Console
 from rich.text import Text
 
-from rankle.model.report import Finding, Place, Report, Stack, Verdict
+from rankle.model.report import Finding, Report, Stack, Verdict
 from rankle.model.searches import FailureGroup, FuzzFinding, FuzzReport, HuntFinding
-from rankle.model.threads import Frame
-from rankle.model.wording import duration, listed, name_ranks, name_rate, printable, skipped_by_call
+from rankle.model.wording import name_ranks, printable, skipped_by_call
+from rankle.render import phrases
+from rankle.render.phrases import location
 
 _COLOURS = {
     Verdict.DEADLOCK: "bold red",
@@ -57,7 +56,7 @@ def _lines(report: Report, *, stacks: bool) -> Iterator[Text]:
     if others or report.notes or report.gaps or skipped:
         yield Text()
     for finding in others if stacks else others[:_OTHERS_SHOWN]:
-        where = f" ({_location(finding.places[0])})" if finding.places else ""
+        where = f" ({location(finding.places[0])})" if finding.places else ""
         yield _line(("also: ", "bold"), finding.headline + where)
     if len(others) > _OTHERS_SHOWN and not stacks:
         yield _line(("also: ", "bold"), f"{len(others) - _OTHERS_SHOWN} more; see --stacks")
@@ -71,17 +70,15 @@ def _lines(report: Report, *, stacks: bool) -> Iterator[Text]:
 
 
 def _finding(finding: Finding) -> Iterator[Text]:
-    culprits = name_ranks(finding.culprit_ranks) if finding.culprit_ranks else "none named"
     waiting = f"; waiting: {name_ranks(finding.waiting_ranks)}" if finding.waiting_ranks else ""
     basis = f"  [{finding.code}, {finding.certainty.value}]"
-    yield _line("  culprit: ", (culprits, "bold"), waiting, (basis, "dim"))
+    yield _line("  culprit: ", (phrases.culprits(finding), "bold"), waiting, (basis, "dim"))
     quoted = set()
     for place in finding.places[:_PLACES_SHOWN]:
-        ranks = name_ranks(place.ranks) if place.ranks else None
-        who = ", ".join(filter(None, [ranks, place.thread]))
-        yield _line(("  --> ", "blue"), _location(place), f" ({who})" if who else "")
-        if place.source and _location(place) not in quoted:
-            quoted.add(_location(place))
+        who = phrases.who_is_at(place)
+        yield _line(("  --> ", "blue"), location(place), f" ({who})" if who else "")
+        if place.source and location(place) not in quoted:
+            quoted.add(location(place))
             yield _line("        ", (place.source, "cyan"))
     if finding.evidence:
         yield Text()
@@ -97,12 +94,10 @@ def _finding(finding: Finding) -> Iterator[Text]:
 
 def _fuzzed(finding: FuzzFinding) -> Iterator[Text]:
     yield Text()
-    yield _line(("  reduced to:" if finding.reduced else "  not fully reduced in time:", "bold"))
+    yield _line((f"  {phrases.reduction(finding)}:", "bold"))
     for number, operation in enumerate(finding.operations, 1):
         yield _line(f"    {number}. {operation}")
-    rate = finding.reproducer_rate
-    odds = name_rate(rate) if rate else "there was no time to run it"
-    yield _line(("  reproducer: ", "bold"), f"{_short_path(finding.reproducer)}; {odds}")
+    yield _line(("  reproducer: ", "bold"), phrases.reproducer(finding))
     yield _line(("  launch: ", "bold"), finding.launch)
 
 
@@ -110,53 +105,32 @@ def _hunted(finding: HuntFinding) -> Iterator[Text]:
     yield Text()
     for number, site in enumerate(finding.window):
         lead = ("  window: ", "bold") if number == 0 else "          "
-        joint = "and" if number else "it fails when"
-        yield _line(lead, f"{joint} {site.what}, for {duration(site.pause_seconds)}")
+        yield _line(lead, phrases.window(site, is_first=not number))
         for depth, place in enumerate(site.places[:_CALLERS_SHOWN]):
-            yield _line(("  --> ", "blue") if depth == 0 else "      from ", _location(place))
+            yield _line(("  --> ", "blue") if depth == 0 else "      from ", location(place))
             if place.source and depth < 2:
                 yield _line("        ", (place.source, "cyan"))
-    seen = f"in {finding.count} disturbed run{'s' * (finding.count > 1)}"
-    seen = seen if finding.count else "only undisturbed"
-    yield _line(("  seen: ", "bold"), f"{seen}; the first is in {_short_path(finding.folder)}")
+    yield _line(("  seen: ", "bold"), phrases.times_seen(finding))
     if finding.replay:
         yield _line(("  replay: ", "bold"), finding.replay)
-        rate = finding.replay_rate
-        odds = f"with this seed {name_rate(rate)}" if rate else "this seed has failed once"
-        yield _line((f"          a replay is likely to fail, not certain: {odds}", "dim"))
-
-
-def _location(place: Place | Frame) -> str:
-    if not place.file:
-        return place.function
-    return f"{_short_path(place.file)}{f':{place.line}' if place.line else ''} in {place.function}"
-
-
-def _short_path(path: str) -> str:
-    try:
-        return path.removeprefix(os.getcwd().rstrip("/") + "/") if os.getcwd() != "/" else path
-    except OSError:
-        return path
+        yield _line((f"          {phrases.replay_odds(finding)}", "dim"))
 
 
 def _gaps(report: Report, *, everything: bool) -> Iterator[Text]:
-    alike: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for gap in report.gaps:
-        alike[gap.why, gap.help].append(gap.what)
-    shown = list(alike.items())[: None if everything else 2 * _OTHERS_SHOWN]
-    for (why, advice), subjects in shown:
-        yield _line(("gap: ", "bold yellow"), f"{listed(subjects, 2)}: {why}; {advice}")
-    if len(shown) < len(alike):
-        yield _line(("gap: ", "bold yellow"), f"{len(alike) - len(shown)} more; see --stacks")
+    gaps = phrases.gaps(report)
+    shown = gaps[: None if everything else 2 * _OTHERS_SHOWN]
+    for what, why, advice in shown:
+        yield _line(("gap: ", "bold yellow"), f"{what}: {why}; {advice}")
+    if len(shown) < len(gaps):
+        yield _line(("gap: ", "bold yellow"), f"{len(gaps) - len(shown)} more; see --stacks")
 
 
 def _stack(stack: Stack) -> Iterator[Text]:
     yield Text()
     yield _line((stack.who, "bold"), f": {stack.doing}")
     for frame in stack.python:
-        yield _line("    ", _location(frame))
+        yield _line("    ", location(frame))
         if frame.source:
             yield _line("        ", (frame.source, "cyan"))
     for frame in stack.native:
-        library = f" ({os.path.basename(frame.library)})" if frame.library else ""
-        yield _line((f"    [native] {_location(frame)}{library}", "dim"))
+        yield _line((f"    [native] {phrases.native_location(frame)}", "dim"))

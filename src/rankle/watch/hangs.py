@@ -1,5 +1,7 @@
 """Decides when a job has been quiet for long enough to look at, and what a look calls for."""
 
+import math
+import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
@@ -14,6 +16,7 @@ from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verd
 from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
 from rankle.model.threads import Motion, WaitKind
 from rankle.model.wording import duration
+from rankle.watch.joint import Joint
 
 QUIET_SECONDS = 4.0
 _QUIET_BESIDE_COLLECTIVES = 60.0
@@ -24,6 +27,7 @@ _STALL_SECONDS = 15.0
 _LATE_RANK_SECONDS = 60.0
 _PACE_ALLOWANCE = 1.5
 _BUSY = 0.2
+_DEFERRAL_SECONDS = 1.25 * _LONGEST_INTERVAL
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,11 @@ def identity(report: Report) -> Hashable:
 
 class Hangs:
     def __init__(
-        self, tracker: Tracker, patience: Patience, complete: Callable[[Snapshot], Snapshot]
+        self,
+        tracker: Tracker,
+        patience: Patience,
+        complete: Callable[[Snapshot], Snapshot],
+        joint: Joint | None,
     ) -> None:
         """`complete` adds to a look what was heard of the job before."""
         self._tracker, self._timeout, self._complete = tracker, patience.timeout, complete
@@ -76,6 +84,7 @@ class Hangs:
         self._scale = patience.quiet / QUIET_SECONDS
         self._advanced_at = -_QUIET_BESIDE_COLLECTIVES
         self._longest_pause = 0.0
+        self._joint, self._deferred_at = joint, -math.inf
         self._looked_at: set[tuple[int, float]] = set()
         self._interval = self._next_look = 0.0
         self._suspicion: Hashable = None
@@ -111,6 +120,10 @@ class Hangs:
         if not spells & self._looked_at:
             self.latest = self._suspicion = None
         if not quiet or (spells <= self._looked_at and now < self._next_look):
+            return None
+        # The node that called the last meeting goes on looking, for all, while nothing changes.
+        is_known = max(map(self._since, quiet)) <= self._deferred_at
+        if is_known and now - self._deferred_at < _DEFERRAL_SECONDS:
             return None
         is_again = spells <= self._looked_at
         self._interval = self._interval * 2 if is_again else QUIET_SECONDS * self._scale
@@ -166,17 +179,32 @@ class Hangs:
         alive = list(self._tracker.alive.values())
         return self._look(alive, may_pause=True) if alive else None
 
+    def look_for_another_node(self) -> Snapshot:
+        now = self._deferred_at = time.monotonic()
+        alive, flowing = (
+            list(self._tracker.alive.values()),
+            now - self._advanced_at < self._patience,
+        )
+        own = self._observe(alive, may_pause=not flowing) if alive else None
+        return own or Snapshot(FORMAT_VERSION)
+
     def _look(self, quiet: list[Tracked], *, may_pause: bool) -> Sighting | None:
+        snapshot = self._observe(quiet, may_pause=may_pause)
+        if snapshot and self._joint:
+            snapshot = self._joint.gather(snapshot)
+        return Sighting(snapshot, diagnose(snapshot)) if snapshot else None
+
+    def _observe(self, quiet: list[Tracked], *, may_pause: bool) -> Snapshot | None:
         # A command may hold several jobs at once. Then the one that is quiet is looked at.
         newest = max(quiet, key=self._since)
-        seconds = _LOOK_SECONDS * max(0.4, self._scale)
+        seconds, root = _LOOK_SECONDS * max(0.4, self._scale), self._tracker.root
+        alone = self._joint is not None and self._joint.expects_others
         for pids in (self._tracker.tops(), [newest.member.pid]):
             try:
-                snapshot = observe(pids, seconds, ceiling=self._tracker.root, may_pause=may_pause)
+                snapshot = observe(pids, seconds, ceiling=root, may_pause=may_pause, alone=alone)
             except RankleError:
                 continue
-            snapshot = self._complete(snapshot)
-            return Sighting(snapshot, diagnose(snapshot))
+            return self._complete(snapshot)
         return None
 
 

@@ -12,6 +12,7 @@ from rankle.model.snapshot import Snapshot
 from rankle.watch.comparer import Comparer
 from rankle.watch.deaths import Deaths
 from rankle.watch.hangs import Hangs, Patience, Sighting
+from rankle.watch.joint import Joint
 from rankle.watch.messages import Kind, Listener, Message
 
 _TICK_SECONDS = 1.0
@@ -31,12 +32,15 @@ class Monitor:
         patience: Patience,
         on_crash: Callable[[int], None] | None = None,
         on_end: Callable[[Tracked], None] | None = None,
+        shared_folder: str | None = None,
     ) -> None:
+        """With `shared_folder`, a look takes in the job's other nodes."""
         self._on_crash, self._on_end = on_crash, on_end
         self.tracker = Tracker(root)
         self.deaths = Deaths(self.tracker)
         self.comparer = Comparer(self.tracker)
-        self.hangs = Hangs(self.tracker, patience, self.deaths.with_exceptions)
+        self.joint = Joint(self.tracker, shared_folder) if shared_folder else None
+        self.hangs = Hangs(self.tracker, patience, self.deaths.with_exceptions, self.joint)
         self.warnings: list[str] = []
         """Settings that differ between ranks. The caller takes them away."""
         self._listener = listener
@@ -75,6 +79,8 @@ class Monitor:
         elif isinstance(outcome, Exception):
             raise outcome
         self.deaths.tick()
+        if self.joint:
+            self.joint.refresh()
         self._compare_settings()
         if failure := self.deaths.settled():
             yield sighting_of(failure)
@@ -120,6 +126,8 @@ class Monitor:
             self._on_crash(message.pid)
 
     def _on_exit(self, tracked: Tracked) -> None:
+        if self.joint:
+            self.joint.refresh()
         self.deaths.on_exit(tracked)
         if self._on_end:
             self._on_end(tracked)

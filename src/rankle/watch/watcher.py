@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rankle.analysis.failures import BARE_STATUS
+from rankle import storage
+from rankle.analysis.failures import BARE_STATUS, VICTIMS_ONLY
 from rankle.collect import procfs
 from rankle.model.report import Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
 from rankle.output import complain, show
+from rankle.packing import Unpacker
 from rankle.watch.ending import end_descendants
 from rankle.watch.hangs import Patience, Sighting, identity
 from rankle.watch.incidents import keep_incident
+from rankle.watch.joint import Notice
+from rankle.watch.meeting import polls
 from rankle.watch.messages import NO_LIBRARY, Listener, preload_library
 from rankle.watch.monitor import Monitor, sighting_of
 from rankle.watch.options import ENDED_BY_RANKLE, SNAPSHOT_TAKEN, STOPPING_SIGNALS, Options
@@ -29,6 +33,8 @@ if TYPE_CHECKING:
 _MOST_FAULTS = 20
 _SHUTDOWN_SECONDS = 90.0
 _STRAGGLER_SECONDS = 2.0
+_ATTENDANCE_SECONDS = 0.9
+_TURN_SECONDS = 5.0
 
 
 class Watcher:
@@ -44,7 +50,13 @@ class Watcher:
         self._job, self._options, self._channels, self._news = job, options, channels, news
         self._races = races
         on_end = races.note_rank if races else None
-        self._monitor = Monitor(os.getpid(), listener, Patience(options.timeout), on_end=on_end)
+        self._monitor = Monitor(
+            os.getpid(), listener, Patience(options.timeout), None, on_end, options.folder
+        )
+        assert self._monitor.joint
+        self._joint = self._monitor.joint
+        self._next_attendance = self._joint_failure_until = 0.0
+        self._has_ended_job = False
         self._reported: dict[Hashable, tuple[Sighting, str]] = {}
         self._interrupted_until = 0.0
         self._notes: list[str] = []
@@ -53,7 +65,8 @@ class Watcher:
         if self._options.preload and not preload_library():
             complain(f"{NO_LIBRARY.why}; {NO_LIBRARY.help}")
         inputs, faults = [requests], 0
-        while (status := self._job_status()) is None:
+        status = None
+        while not self._has_ended_job and (status := self._job_status()) is None:
             try:
                 if self._monitor.wait(inputs):
                     signals = os.read(requests, 64)
@@ -63,6 +76,9 @@ class Watcher:
                     if sighting.should_end and not self._options.keep:
                         return self._end_job(sighting)
                     self._report(sighting)
+                self._joint.conclude()
+                if time.monotonic() > self._next_attendance:
+                    self._attend()
                 self._warn()
                 if self._races and self._races.first_race_is_in():
                     complain("ThreadSanitizer has found something; it is shown when the job ends")
@@ -70,7 +86,56 @@ class Watcher:
                 # A process that changes while it is read must not cost the rest of the watch.
                 if (faults := faults + 1) > _MOST_FAULTS:
                     raise
-        return self._finish(status)
+        return None if status is None else self._finish(status)
+
+    def _attend(self, failure: Snapshot | None = None) -> bool:
+        """Whether another node's watcher has reported on the job, with this one's share."""
+        self._next_attendance = time.monotonic() + _ATTENDANCE_SECONDS
+        taken = []
+
+        def look() -> Snapshot:
+            deaths = self._monitor.deaths
+            own = failure or self._monitor.hangs.look_for_another_node()
+            self._monitor.catch_up()
+            if not failure and deaths.unsettled and (ended := deaths.take()):
+                taken.append(own := ended)
+            return own
+
+        notice = self._joint.attend(look)
+        if notice:
+            self._take_notice(notice)
+        for unreported in () if notice else taken:
+            self._report(sighting_of(unreported))
+        return notice is not None
+
+    def _take_notice(self, notice: Notice) -> None:
+        sighting = Sighting(storage.unpacked(notice.snapshot, Unpacker()), notice.report)
+        self._reported[identity(notice.report)] = sighting, notice.kept
+        self._note_joint(sighting)
+        if notice.should_end:
+            self._tell(ENDED_BY_RANKLE)
+            end_descendants(os.getpid())
+            self._has_ended_job = True
+            sighting = self._with_races(sighting)
+        complain(f"{notice.report.verdict.value}: {notice.report.summary}; {notice.kept}")
+        if notice.should_end or not self._options.outputs.takes_stdout:
+            self._options.outputs.write_files(sighting.snapshot, sighting.report)
+
+    def _note_joint(self, sighting: Sighting) -> None:
+        if sighting.snapshot.has_endings:
+            self._joint_failure_until = time.monotonic() + _SHUTDOWN_SECONDS
+
+    def _with_other_nodes(self, failure: Sighting) -> Sighting | None:
+        """None if it is part of what has been reported for the whole job."""
+        is_echo = all(finding.code in VICTIMS_ONLY for finding in failure.report.findings)
+        if is_echo and time.monotonic() < self._joint_failure_until:
+            return None
+        for _ in polls(_TURN_SECONDS):
+            if whole := self._joint.gather(failure.snapshot):
+                return sighting_of(whole)
+            if self._attend(failure.snapshot):
+                return None
+        return failure
 
     @property
     def _interrupted(self) -> bool:
@@ -93,6 +158,8 @@ class Watcher:
             )
             if sighting:
                 self._report(sighting)
+            self._joint.conclude()
+            self._attend()
             self._tell(SNAPSHOT_TAKEN)
         while signal.sigtimedwait(STOPPING_SIGNALS, 0):
             pass
@@ -113,6 +180,7 @@ class Watcher:
         """The launcher's last words come first, so that the report is what the log ends with."""
         sighting = self._with_gaps(sighting)
         kept = self._keep(sighting)
+        self._joint.announce(sighting.snapshot, sighting.report, kept, should_end=True)
         self._tell(ENDED_BY_RANKLE)
         if self._races:
             self._races.note_living_ranks(self._monitor.tracker)
@@ -149,13 +217,18 @@ class Watcher:
         return Sighting(whole.snapshot, replace(whole.report, notes=notes))
 
     def _report(self, sighting: Sighting) -> None:
-        key = identity(sighting.report)
-        if key in self._reported or (
-            self._interrupted and sighting.report.verdict is Verdict.FAILURE
-        ):
+        if self._interrupted and sighting.report.verdict is Verdict.FAILURE:
+            return
+        if self._joint.spans_nodes and sighting.snapshot.has_endings and not self._joint.is_leading:
+            if (whole := self._with_other_nodes(sighting)) is None:
+                return
+            self._note_joint(sighting := whole)
+        if (key := identity(sighting.report)) in self._reported:
+            self._joint.conclude()
             return
         sighting = self._with_gaps(sighting)
         kept = self._keep(sighting)
+        self._joint.announce(sighting.snapshot, sighting.report, kept, should_end=False)
         self._reported[key] = sighting, kept
         running = not self._job_has_exited()
         self._show(
@@ -210,7 +283,10 @@ class Watcher:
         )
         findings = outcome.report.findings
         # A command that merely exits with a status has said all there is to say.
-        if findings and (findings[0].code not in BARE_STATUS or findings[0].waiting_ranks):
+        concerns_others = self._joint.spans_nodes and outcome.snapshot.has_endings
+        if findings and (
+            findings[0].code not in BARE_STATUS or findings[0].waiting_ranks or concerns_others
+        ):
             self._report(outcome)
         for mismatch in self._monitor.comparer.mismatches(final=True):
             self._report(sighting_of(mismatch))

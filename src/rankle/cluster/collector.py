@@ -1,0 +1,45 @@
+"""What runs on each node: `rankle collect`."""
+
+import math
+import os
+import signal
+import sys
+
+from rankle import storage
+from rankle.analysis.condensing import condensed
+from rankle.cluster.grouping import jobs_among
+from rankle.cluster.parts import PROTOCOL, Part, Request, part_lines, request_in
+from rankle.collect.job import Job
+from rankle.collect.observe import Observation
+from rankle.collect.survey import survey
+from rankle.model.errors import RankleError
+from rankle.model.pieces import Scope
+
+
+def collect(word: str) -> None:
+    """Raises `RankleError`."""
+    request = request_in(word)
+    # Dying at any moment is safe for the job, and nothing else ends a collector that is cut off.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(math.ceil(request.deadline))
+    try:
+        part = _answer(request)
+    except RankleError as error:
+        part = Part(PROTOCOL, problem=str(error))
+    node = os.environ.get("SLURMD_NODENAME", "") if request.scope is Scope.SLURM else ""
+    sys.stdout.writelines(part_lines(part, node))
+
+
+def _answer(request: Request) -> Part:
+    pieces = tuple(survey(request.scope, request.match))
+    if request.keys is not None:
+        wanted = [piece for piece in pieces if piece.key in request.keys]
+    else:
+        jobs = jobs_among([("", piece) for piece in pieces])
+        wanted = [piece for _, piece in jobs[0]] if len(jobs) == 1 else []
+    if not wanted:
+        return Part(PROTOCOL, pieces)
+    roots = tuple(sorted(piece.root for piece in wanted))
+    observation = Observation(Job(roots, alone=True), may_pause=True)
+    snapshot = storage.packed(condensed(observation.take(request.seconds)))
+    return Part(PROTOCOL, pieces, roots, snapshot, observation.fingerprints())

@@ -1,0 +1,103 @@
+"""Runs many commands at once, each under a deadline, with ClusterShell."""
+
+import shlex
+import shutil
+import subprocess
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ClusterShell.Event import EventHandler
+from ClusterShell.NodeSet import NodeSet, NodeSetException
+from ClusterShell.NodeUtils import GroupResolverError, GroupSourceError
+from ClusterShell.Task import task_self
+
+from rankle.cluster.engine import SAFE_WORD, Reply
+from rankle.knowledge import secrets
+from rankle.model.errors import RankleError
+
+AT_ONCE = 128
+_MOST_NODES = 100_000
+
+
+def expand(pattern: str) -> list[str]:
+    """From such as `node[01-64],login2`. Raises `RankleError`."""
+    try:
+        nodes = NodeSet(pattern)
+        if not 0 < len(nodes) <= _MOST_NODES:
+            raise RankleError(f"`{pattern}` must name from 1 to {_MOST_NODES:,} nodes")
+    except (NodeSetException, GroupSourceError, GroupResolverError, ValueError) as error:
+        raise RankleError(f"`{pattern}` is no list of nodes: {error}") from None
+    return checked(list(nodes))
+
+
+def checked(nodes: list[str]) -> list[str]:
+    """Raises `RankleError`."""
+    for node in nodes:
+        if not SAFE_WORD.fullmatch(node):
+            raise RankleError(f"`{node}` is no name of a node: use letters, digits and . _ - @ :")
+    return nodes
+
+
+def require(program: str, advice: str) -> None:
+    if shutil.which(program) is None:
+        raise RankleError(f"there is no `{program}` on PATH: {advice}")
+
+
+def output_of(command: Sequence[str], deadline: float, given: bytes = b"") -> str:
+    """Of a question to a scheduler. Raises `RankleError`."""
+    try:
+        result = subprocess.run(command, input=given, capture_output=True, timeout=deadline)
+    except subprocess.TimeoutExpired:
+        raise RankleError(f"`{command[0]}` did not answer; allow more with --deadline") from None
+    except OSError as error:
+        raise RankleError(f"`{command[0]}` cannot be run: {error.strerror}") from None
+    if result.returncode:
+        said = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise RankleError(f"`{command[0]}` failed: {secrets.excerpt(said, 300)}")
+    return result.stdout.decode(errors="replace")
+
+
+def run_here(commands: Mapping[str, Sequence[str]], deadline: float) -> dict[str, Reply]:
+    """By any key. Every word is quoted, so the shell that ClusterShell uses adds no meaning."""
+
+    def schedule(task: Any, **options: object) -> None:
+        for key, words in commands.items():
+            task.shell(f"exec {shlex.join(words)}", key=key, **options)
+
+    return _run(list(commands), schedule, deadline)
+
+
+def run_over_ssh(
+    nodes: Sequence[str], words: Sequence[str], ssh_options: Sequence[str], deadline: float
+) -> dict[str, Reply]:
+    def schedule(task: Any, **options: object) -> None:
+        task.set_info("ssh_options", shlex.join(ssh_options))
+        task.set_info("connect_timeout", 0)
+        task.shell(shlex.join(words), nodes=NodeSet.fromlist(nodes), tree=False, **options)
+
+    return _run(nodes, schedule, deadline)
+
+
+def _run(keys: Sequence[str], schedule: Callable[..., None], deadline: float) -> dict[str, Reply]:
+    lines: dict[tuple[str, str], list[bytes]] = defaultdict(list)
+    statuses: dict[str, int] = {}
+
+    class Listener(EventHandler):  # type: ignore[misc]
+        def ev_read(self, worker: object, node: str, sname: str, msg: bytes) -> None:
+            lines[node, sname].append(msg)
+
+        def ev_hup(self, worker: object, node: str, rc: int) -> None:
+            statuses[node] = rc
+
+    task = task_self()
+    task.set_info("fanout", AT_ONCE)
+    task.set_default("stdout_msgtree", False)
+    task.set_default("stderr_msgtree", False)
+    schedule(task, handler=Listener(), timeout=deadline, stderr=True, stdin=False)
+    task.resume()
+    return {
+        key: Reply(output, errors, statuses.get(key))
+        for key in keys
+        for output, errors in [(b"\n".join(lines[key, name]) for name in ("stdout", "stderr"))]
+    }

@@ -1,0 +1,75 @@
+"""Reaches the nodes of a Ray cluster, through a task on each."""
+
+import importlib.util
+import os
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from rankle.cluster import fanout
+from rankle.cluster.engine import Engine, Reply
+from rankle.model.errors import RankleError
+from rankle.model.pieces import Scope
+
+_CONNECTING_SECONDS = 15.0
+Answer = TypeVar("Answer")
+
+
+class Ray(Engine):
+    scope = Scope.RAY
+    check = "look at `ray status`"
+
+    def __init__(self) -> None:
+        self._python = _interpreter()
+        self._ids: dict[str, str] = {}
+
+    def nodes(self, deadline: float) -> list[str]:
+        hosts = self._drive(dict[str, str], deadline)
+        shared = Counter(hosts.values())
+        self._ids = {
+            host if shared[host] == 1 else f"{host}:{node[:8]}": node
+            for node, host in sorted(hosts.items())
+        }
+        return sorted(self._ids)
+
+    def run(self, nodes: Sequence[str], words: Sequence[str], deadline: float) -> dict[str, Reply]:
+        ids = [self._ids[node] for node in nodes]
+        replies = self._drive(
+            dict[str, tuple[str, str, int | None]], deadline, nodes=ids, words=words
+        )
+        return {
+            node: Reply(output.encode(), errors.encode(), status)
+            for node in nodes
+            for output, errors, status in [replies.get(self._ids[node], ("", "", None))]
+        }
+
+    def _drive(self, kind: type[Answer], deadline: float, **order: object) -> Answer:
+        # As a file, its folder would be searched first, and there `ray` is this module.
+        program = Path(__file__).with_name("ray_driver.py").read_text()
+        try:
+            output = fanout.output_of(
+                [self._python, "-c", program],
+                deadline + _CONNECTING_SECONDS,
+                msgspec.json.encode({"deadline": deadline, **order}),
+            )
+            return msgspec.json.decode(
+                output.rpartition("rankle-ray:")[2].split("\n")[0], type=kind
+            )
+        except (RankleError, msgspec.DecodeError) as error:
+            raise RankleError(f"cannot reach Ray; is RAY_ADDRESS needed? {error}") from None
+
+
+def _interpreter() -> str:
+    """A driver must have the cluster's own releases of Ray and Python."""
+    if command := shutil.which("ray"):
+        folder = os.path.dirname(os.path.realpath(command))
+        if beside := shutil.which("python", path=folder) or shutil.which("python3", path=folder):
+            return beside
+    if importlib.util.find_spec("ray"):
+        return sys.executable
+    raise RankleError("--ray needs Ray: put the job's own `ray` command on PATH")

@@ -1,0 +1,88 @@
+"""Words that the terminal, the page and Markdown share."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rankle.model.report import Certainty, Finding, Place, Report
+from rankle.model.searches import FuzzFinding, HuntFinding, WindowSite
+from rankle.model.threads import Frame
+from rankle.model.wording import duration, listed, name_ranks, name_rate, printable
+
+CERTAINTIES = {
+    Certainty.PROVEN: "all that it rests on was observed",
+    Certainty.LIKELY: "part of it is inferred",
+    Certainty.POSSIBLE: "the evidence allows other readings",
+}
+
+
+def pieces(text: str) -> Iterator[tuple[str, bool]]:
+    """A sentence, cut into its words and its quoted code. Each piece says whether it is code."""
+    for number, piece in enumerate(re.split(r"`([^`]+)`", printable(text))):
+        if piece:
+            yield piece, bool(number % 2)
+
+
+def location(place: Place | Frame) -> str:
+    if not place.file:
+        return place.function
+    return f"{short_path(place.file)}{f':{place.line}' if place.line else ''} in {place.function}"
+
+
+def native_location(frame: Frame) -> str:
+    return location(frame) + (f" ({os.path.basename(frame.library)})" if frame.library else "")
+
+
+def short_path(path: str) -> str:
+    try:
+        return path.removeprefix(os.getcwd().rstrip("/") + "/") if os.getcwd() != "/" else path
+    except OSError:
+        return path
+
+
+def who_is_at(place: Place) -> str:
+    return ", ".join(filter(None, [name_ranks(place.ranks) if place.ranks else None, place.thread]))
+
+
+def culprits(finding: Finding) -> str:
+    if not finding.culprit_ranks:
+        return "none named"
+    hosts = f" on {listed(finding.culprit_hosts, 3)}" if finding.culprit_hosts else ""
+    return name_ranks(finding.culprit_ranks) + hosts
+
+
+def gaps(report: Report) -> list[tuple[str, str, str]]:
+    """What, why and the advice. Those that differ only in their subject make one."""
+    alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for gap in report.gaps:
+        alike[gap.why, gap.help].append(gap.what)
+    return [(listed(subjects, 2), why, advice) for (why, advice), subjects in alike.items()]
+
+
+def window(site: WindowSite, *, is_first: bool) -> str:
+    return (
+        f"{'it fails when' if is_first else 'and'} {site.what}, for {duration(site.pause_seconds)}"
+    )
+
+
+def times_seen(finding: HuntFinding) -> str:
+    runs = f"in {finding.count} disturbed run{'s' * (finding.count > 1)}"
+    runs = runs if finding.count else "only undisturbed"
+    return f"{runs}; the first is in {short_path(finding.folder)}"
+
+
+def replay_odds(finding: HuntFinding) -> str:
+    rate = finding.replay_rate
+    odds = f"with this seed {name_rate(rate)}" if rate else "this seed has failed once"
+    return f"a replay is likely to fail, not certain: {odds}"
+
+
+def reduction(finding: FuzzFinding) -> str:
+    return "reduced to" if finding.reduced else "not fully reduced"
+
+
+def reproducer(finding: FuzzFinding) -> str:
+    rate = finding.reproducer_rate
+    odds = name_rate(rate) if rate else "there was no time to run it"
+    return f"{short_path(finding.reproducer)}; {odds}"

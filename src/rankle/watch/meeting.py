@@ -1,0 +1,107 @@
+"""A folder on a shared file system, through which the watchers of one job confer.
+
+It exists only while they do. Whoever makes it leads; the others put their shares in and wait for
+the leader's notice. Nobody compares clocks: a leader shows that it lives by changing a file.
+"""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+_PREFIX = ".joint-"
+_BEAT_SECONDS = 0.5
+_DEAD_AFTER = 6.0
+
+
+def polls(seconds: float) -> Iterator[float]:
+    """Yields the time that has passed, ever less often: thousands of nodes may be asking."""
+    began = time.monotonic()
+    while (elapsed := time.monotonic() - began) < seconds:
+        yield elapsed
+        time.sleep(min(0.5, 0.03 + elapsed / 10))
+
+
+class Meeting:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._over = threading.Event()
+
+    @classmethod
+    def named(cls, parent: Path, name: str) -> "Meeting":
+        return cls(parent / (_PREFIX + name))
+
+    @classmethod
+    def convene(cls, parent: Path, name: str, call: bytes) -> "Meeting | None":
+        """None if one of that name is under way. Raises `OSError`."""
+        parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=parent, prefix=".draft-"))
+        meeting = cls.named(parent, name)
+        try:
+            (draft / "call").write_bytes(call)
+            draft.rename(meeting._path)
+        except OSError:
+            shutil.rmtree(draft, ignore_errors=True)
+            return None
+        threading.Thread(target=meeting._beat, daemon=True).start()
+        return meeting
+
+    @classmethod
+    def under_way(cls, parent: Path) -> list["Meeting"]:
+        try:
+            # Opening a folder makes NFS forget which names it has found missing there.
+            os.close(os.open(parent.parent, os.O_RDONLY))
+            return [cls(parent / name) for name in os.listdir(parent) if name.startswith(_PREFIX)]
+        except OSError:
+            return []
+
+    def names(self) -> list[str]:
+        try:
+            return os.listdir(self._path)
+        except OSError:
+            return []
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self._path / name).read_bytes()
+        except OSError:
+            return None
+
+    def write(self, name: str, data: bytes) -> None:
+        """Whole or not at all. The meeting may be over by now."""
+        with contextlib.suppress(OSError):
+            draft = self._path / f"{name}.draft"
+            draft.write_bytes(data)
+            draft.replace(self._path / name)
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            (self._path / name).unlink()
+
+    def await_file(self, name: str, call: bytes, seconds: float) -> bytes | None:
+        """None if the meeting ends without it. One whose leader has died is cleared away."""
+        beat, beat_at = None, 0.0
+        for elapsed in polls(seconds):
+            data = self.read(name) if name in self.names() else None
+            if data or self.read("call") != call:
+                return data
+            if (latest := self.read("beat")) != beat:
+                beat, beat_at = latest, elapsed
+            elif elapsed - beat_at > _DEAD_AFTER:
+                self.close()
+        return None
+
+    def close(self) -> None:
+        self._over.set()
+        with contextlib.suppress(OSError):
+            closed = self._path.rename(self._path.with_name(f".over-{os.urandom(8).hex()}"))
+            shutil.rmtree(closed, ignore_errors=True)
+            self._path.parent.rmdir()  # If the job has had no incident.
+
+    def _beat(self) -> None:
+        while not self._over.wait(_BEAT_SECONDS):
+            self.write("beat", os.urandom(8))
