@@ -6,6 +6,7 @@ import pickle
 import shutil
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import jobs
 import pytest
@@ -18,6 +19,7 @@ from rankle.readers import flight_recorder
 from rankle.readers.evidence import Evidence, Origin
 from rankle.readers.pickles import load_plain
 from rankle.readers.reader import BadInput
+from rankle.render.json import to_json
 
 FORMATS = ("pickle", "json")
 
@@ -292,3 +294,20 @@ def test_any_damage(at, noise, removed):
     survives(lambda *to: flight_recorder.read_pickle(damaged(pickle.dumps(document, 2)), *to))
     text = damaged(json.dumps(document).encode()).decode(errors="replace")
     survives(lambda *to: flight_recorder.read_cut_json(text, *to))
+
+
+@pytest.mark.parametrize(
+    "spoiler", [b"", b"\x80\x02cos\nabort\n)R.", b"\x80\x02]r\xff\xff\xff\x7f."]
+)
+def test_many_dumps_read_in_parallel_give_what_one_by_one_does(tmp_path, spoiler):
+    done = [entry("all_reduce", n) for n in range(1, 200)]
+    ranks = [[*done, pending("broadcast" if r == 7 else "all_reduce", 200)] for r in range(40)]
+    (tmp_path / "spoiler").write_bytes(spoiler)
+    nccl(tmp_path, *ranks)
+    # With a second thread it cannot fork.
+    with ThreadPoolExecutor(1) as pool:
+        one_by_one = pool.submit(explain, tmp_path).result()
+    result = jobs.run_rankle("explain", tmp_path, "--json", "-")
+    assert result.stdout.encode() == to_json(one_by_one)
+    assert gist(one_by_one) == ("deadlock", "collective-mismatch", (7,))
+    assert [gap.what for gap in one_by_one.gaps] == [str(tmp_path / "spoiler")]

@@ -107,8 +107,8 @@ def _strangers() -> Iterator[Outcome]:
         yield f"attach may read {whose} ({f'Yama scope {scope}' if scope else 'Yama is off'})"
     marks = "/.dockerenv", "/run/.containerenv", "/.singularity.d", "/var/run/secrets/kubernetes.io"
     if any(map(os.path.exists, marks)):
-        more = "" if is_capable else "; other users' jobs need `--cap-add SYS_PTRACE`"
-        yield f"this is a container: only jobs inside it are seen, and the host sees those too{more}"
+        more = "" if is_capable else "; other users' need `--cap-add SYS_PTRACE`"
+        yield f"this is a container: only the jobs inside it are seen{more}"
 
 
 def _libraries() -> Iterator[Outcome]:

@@ -106,6 +106,8 @@ class Hosts:
             "PartitionName=all Nodes=ALL Default=YES OverSubscribe=FORCE",
         )
         (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
+        # No cgroup is used. Left to itself, slurmd would look for them, and find none here.
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         variables = {"SLURM_CONF": str(folder / "slurm.conf")}
         self.daemon("login", "slurmctld", "slurmctld", "-D", environment=variables)
         self.wait_for_port("login", 6817)

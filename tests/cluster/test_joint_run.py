@@ -56,9 +56,9 @@ def test_healthy_job_leaves_nothing(two_nodes, shared, monkeypatch):
 
 
 def test_node_that_sees_only_waiters_blames_nobody(start_on, shared):
-    options = ("--folder", shared, "--timeout", 5)
-    waiter = start_on("node1", watched(torchrun_node(0, "gil_mutex"), *options))
+    options = ("--folder", shared, "--timeout", 15)
     start_on("node2", torchrun_node(1, "gil_mutex"))
+    waiter = start_on("node1", watched(torchrun_node(0, "gil_mutex"), *options))
     _, report = waiter.finish()
     assert not any(0 in finding.culprit_ranks for finding in report.findings)
     assert any("--folder" in gap.help for gap in report.gaps)

@@ -138,7 +138,8 @@ def test_hung_ray_job(hosts, start_on):
         "RAY_TMPDIR": str(hosts.folder),
         "PYTHONPATH": str(SCENARIOS),
     }
-    variables |= {"GLOO_SOCKET_IFNAME": "eth0"}
+    variables |= {"GLOO_SOCKET_IFNAME": "eth0", "PYTHONUNBUFFERED": "1"}
+    variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(32).hex()}
     for node, role in zip(
         NODES, (["--head", "--include-dashboard=false"], [f"--address={address}"]), strict=True
     ):

@@ -81,11 +81,12 @@ class Operation:
             "uneven": self.uneven,
             "non-contiguous": self.strided,
             "inputs dropped": self.dropped,
+            "lagging": self.lag is not None,
         }
         return frozenset(trait for trait, holds in traits.items() if holds)
 
     def __str__(self) -> str:
-        parts = [self.call, *sorted(self.traits() - {"on a subgroup"})]
+        parts = [self.call, *sorted(self.traits() - {"on a subgroup", "lagging"})]
         parts += [f"on a group of {name_ranks(self.group)}"] if self.group else []
         parts += [f"{self.size} elements"] * (self.size > 1)
         parts += [f"{self.tensors} tensors"] * (self.tensors > 1)

@@ -23,6 +23,7 @@ _SHRINKING_SHARE = 0.7
 """Of the time that is left. The rest is for running the script."""
 _SHRINKING_PATIENCE = 1.5
 _STATUS_EVERY = 100
+_TOO_OFTEN = 4
 _HISTORIES = (1, 4, 16, 64)
 
 
@@ -93,14 +94,17 @@ class Search:
             return
         if found := self.found.get(failure.signature):
             found.count += 1
-            self._generator.avoid(list(map(Pattern.of, program.operations)))
+            blamed = found.program if found.count % _TOO_OFTEN == 0 else program
+            self._generator.avoid(list(map(Pattern.of, blamed.operations)))
         else:
             folder = self.folder / f"failure-{len(self.found) + 1}"
             folder.mkdir()
             found = Found(failure, program, folder, self._ranks.output)
             self.found[failure.signature] = found
             self._reduce(found)
-            self._generator.avoid(list(map(Pattern.of, found.program.operations)))
+            patterns = list(map(Pattern.of, found.program.operations))
+            # Banning a call for what it does only in a loop would hide its other faults.
+            self._generator.avoid(patterns * min(2, found.program.repeats))
         self._ranks.end()
 
     def _reduce(self, found: Found) -> None:

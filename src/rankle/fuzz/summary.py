@@ -20,7 +20,9 @@ def summarise(search: Search) -> FuzzReport:
     """Raises `RankleError`."""
     backend = search.backend
     # A crash that a script repeats is worth more than a hang that came once.
-    found = sorted(search.found.values(), key=lambda each: not each.failures)
+    found = sorted(
+        search.found.values(), key=lambda f: (not f.failures, f.program.repeats > 1, -f.failures)
+    )
     findings = tuple(_finding(each, search) for each in found)
     subject = f"{backend.name} ({backend.module} {backend.facts['version']})"
     passed = f"{search.programs:,} programs of {search.operations:,} operations passed"

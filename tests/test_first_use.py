@@ -1,0 +1,58 @@
+"""What a new user tries first."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from jobs import RANKLE, run_rankle
+
+from rankle import doctor
+from rankle.collect import access, procfs
+
+COMMANDS = ("attach", "run", "explain", "hunt", "fuzz", "doctor")
+
+
+def test_doctor_finds_that_all_works():
+    result = run_rankle("doctor", "--json", "-")
+    report = json.loads(result.stdout)
+    assert all(gap["what"] == "attach" and "Yama" in gap["why"] for gap in report["gaps"])
+    assert result.returncode == (3 if report["gaps"] else 0)
+    assert all(word in str(report["notes"]) for word in ("ptrace works", "preloaded library"))
+
+
+def test_doctor_says_how_to_mend_yama_and_a_missing_library(monkeypatch):
+    fields = procfs.fields
+    monkeypatch.setattr(access, "yama_scope", lambda: 1)
+    monkeypatch.setattr(access.os, "geteuid", lambda: 1000)
+    unprivileged = {"CapEff": "0", "Uid": "1000"}
+    monkeypatch.setattr(procfs, "fields", lambda path: fields(path) | unprivileged)
+    monkeypatch.setattr(doctor, "preload_library", lambda: None)
+    report = doctor.examine()
+    yama, library = report.gaps
+    assert report.verdict == "inconclusive"
+    assert "kernel.yama.ptrace_scope=0" in yama.help
+    assert "C compiler" in library.help
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help_has_an_example_and_imports_nothing_heavy(command):
+    program = [sys.executable, "-X", "importtime", *RANKLE[1:], *command.split(), "--help"]
+    result = subprocess.run(program, capture_output=True, text=True, check=True)
+    assert "Example" in result.stdout
+    assert "--html" in result.stdout
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert not imported & {"rich", "msgspec", "jinja2", "elftools", "pystack", "ClusterShell"}
+
+
+def test_version_and_completion():
+    assert run_rankle("--version").stdout.startswith("rankle 0.")
+    asked = {
+        "_RANKLE_COMPLETE": "complete_bash",
+        "COMP_WORDS": "rankle attach --sl",
+        "COMP_CWORD": "2",
+    }
+    assert run_rankle(env=os.environ | asked).stdout.split() == ["--slurm"]
+    script = run_rankle(env=os.environ | {"_RANKLE_COMPLETE": "source_bash"}).stdout
+    assert "complete -o default" in script
