@@ -17,6 +17,7 @@ from rankle.model.threads import Frame, WaitKind
 from rankle.model.wording import ranks_do
 
 _MOST_STEPS = 10
+_MOST_AT_ONE_LINE = 2
 _MOST_PLACES = 8
 _NATIVE_PLACES = (WaitKind.MUTEX, WaitKind.NATIVE, WaitKind.SPIN, WaitKind.GIL)
 
@@ -98,15 +99,15 @@ class Cause:
     def _chain(self, actors: Sequence[Actor]) -> list[str]:
         """One line for each distinct wait, from the root outwards."""
         steps: dict[tuple[str, str, bool], list[int]] = defaultdict(list)
-        shown: set[object] = set()
+        kinds: dict[Frame | None, set[object]] = defaultdict(set)
         unshown = 0
         for actor in actors:
-            # Past the lines that are shown, only a rank of one of them is worth describing.
-            key = actor.frame, actor.call and (actor.call.group, actor.call.peer)
-            if len(steps) > _MOST_STEPS and key not in shown:
+            # Thousands may wait at one line, each for another group or peer. A few stand for all.
+            kind, here = actor.call and (actor.call.group, actor.call.peer), kinds[actor.frame]
+            if len(actors) > _MOST_STEPS and len(here) >= _MOST_AT_ONE_LINE and kind not in here:
                 unshown += 1
                 continue
-            shown.add(key)
+            here.add(kind)
             text = self.doing(actor) + phrases.inside(actor) + phrases.at(actor)
             text += self._basis(actor)
             if actor.leads_rank and actor.rank is not None:
@@ -119,8 +120,8 @@ class Cause:
         ]
         if len(lines) > _MOST_STEPS:
             unshown += sum(len(ranks) or 1 for ranks in list(steps.values())[_MOST_STEPS - 1 :])
-            lines[_MOST_STEPS - 1 :] = [f"and {unshown} more threads wait behind these"]
-        return lines
+            del lines[_MOST_STEPS - 1 :]
+        return lines + [f"and {unshown:,} more threads wait in turn"] * bool(unshown)
 
     def _basis(self, actor: Actor) -> str:
         need = self.graph.needs.get(actor)

@@ -55,7 +55,7 @@ def diagnose(snapshot: Snapshot) -> Report:
         findings=findings,
         gaps=(*snapshot.gaps, *gaps, *_missing_ranks(job, findings)),
         notes=(*disagreements(job), *remarks, *notes),
-        stacks=merged_stacks(job, graph),
+        stacks=merged_stacks(job, graph, {r for each in findings[:1] for r in each.culprit_ranks}),
     )
 
 

@@ -10,12 +10,12 @@ from rankle.model.interning import Memo
 from rankle.model.report import Stack
 from rankle.model.snapshot import Role
 from rankle.model.threads import Frame
-from rankle.model.wording import listed, name_ranks
+from rankle.model.wording import for_many, listed, name_ranks
 
 _MOST_DOINGS = 8
 
 
-def merged_stacks(job: Job, graph: WaitGraph[Node]) -> tuple[Stack, ...]:
+def merged_stacks(job: Job, graph: WaitGraph[Node], culprits: set[int]) -> tuple[Stack, ...]:
     numbers = Memo[tuple[Frame, ...], object](lambda _: object())
     alike: dict[object, list[Actor]] = defaultdict(list)
     for actor in job.actors:
@@ -24,13 +24,17 @@ def merged_stacks(job: Job, graph: WaitGraph[Node]) -> tuple[Stack, ...]:
             actor
         )
     groups = [group for actors in alike.values() for group in _by_doing(actors, graph)]
-    groups.sort(
-        key=lambda g: (g[1][0].process.role is Role.LAUNCHER, g[1][0].idle, not g[1][0].is_main)
-    )
+
+    def order(actors: list[Actor]) -> tuple[bool, ...]:
+        first = actors[0]
+        is_culprit = all(actor.rank in culprits for actor in actors)
+        return first.process.role is Role.LAUNCHER, first.idle, not first.is_main, not is_culprit
+
+    groups.sort(key=lambda group: order(group[1]))
     return tuple(
         Stack(
             _who(actors),
-            doing,
+            for_many(doing) if len(actors) > 1 else doing,
             actors[0].thread.python,
             actors[0].thread.native,
             len(actors),

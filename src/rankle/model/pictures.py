@@ -9,6 +9,7 @@ from rankle.model.threads import Frame
 class Part(Enum):
     CYCLE = "in the cycle"
     CAUSE = "cause"
+    UNSEEN = "out of sight"
     WAITER = "waits"
     FREE = "not blocked"
 

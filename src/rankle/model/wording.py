@@ -6,7 +6,7 @@ from functools import lru_cache
 from rankle.model.ranks import Ranks
 from rankle.model.searches import FuzzReport, Rate
 
-_MOST_RANGES = 8
+_MOST_RANGES, _FIRST_RANGES = 8, 2
 
 
 def rank_ranges(ranks: Iterable[int]) -> str:
@@ -17,8 +17,9 @@ def rank_ranges(ranks: Iterable[int]) -> str:
             spans[-1][1] = rank
         else:
             spans.append([rank, rank])
-    text = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in spans[:_MOST_RANGES])
-    rest = sum(b - a + 1 for a, b in spans[_MOST_RANGES:])
+    shown = _MOST_RANGES if len(spans) <= _MOST_RANGES else _FIRST_RANGES
+    text = ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in spans[:shown])
+    rest = sum(b - a + 1 for a, b in spans[shown:])
     return f"{text} and {rest} more" if rest else text
 
 

@@ -9,7 +9,9 @@ from rankle.model.searches import FuzzFinding, FuzzReport, HuntFinding
 from rankle.model.wording import listed, name_ranks, printable, skipped_by_call
 from rankle.render import phrases
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>&|#~$!]|(?<=\w):(?=[/\w])|(?<=www)\.|^[-+=]|(?<=^\d)[.)]")
+_MARKUP = re.compile(
+    r"[\\`*\[\]<>&|#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:|\w+@)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?!\S)"
+)
 _MENTION = re.compile(r"@(?=\w)")
 # Trackers take about 65,000 characters.
 _MOST_FINDINGS, _MOST_PLACES, _MOST_GAPS, _MOST_STACKS, _MOST_FRAMES = 6, 4, 12, 10, 20
@@ -20,7 +22,7 @@ def to_markdown(report: Report, pictures: Pictures) -> bytes:
 
 
 def _plain(text: str) -> str:
-    escaped = _MARKUP.sub(lambda match: "\\" + match[0], printable(text).strip("\t"))
+    escaped = _MARKUP.sub(lambda match: "\\" + match[0], printable(text))
     # No escape keeps a tracker from notifying `@name`. A joiner, which is not seen, does.
     return _MENTION.sub("@&#8288;", escaped)
 
@@ -68,7 +70,7 @@ def _blocks(report: Report, pictures: Pictures) -> Iterator[str]:
 def _finding(finding: Finding) -> Iterator[str]:
     waiting = f" **Waiting:** {name_ranks(finding.waiting_ranks)}." * bool(finding.waiting_ranks)
     basis = f"`{finding.code}`, {finding.certainty.value}"
-    yield f"**Culprit:** {_plain(phrases.culprits(finding))}.{waiting} ({_prose(basis)})"
+    yield f"**{phrases.blame(finding)}:** {_plain(phrases.culprits(finding))}.{waiting} ({_prose(basis)})"
     if finding.places:
         yield _fenced(_places(finding.places[:_MOST_PLACES]))
     yield f"**Fix:** {_prose(finding.help)}"
@@ -115,5 +117,5 @@ def _cell(cell: Cell) -> str:
 def _stack(stack: Stack) -> Iterator[str]:
     yield f"{stack.who}: {stack.doing}"
     yield from (f"    {phrases.location(frame)}" for frame in stack.python[:_MOST_FRAMES])
-    native = stack.native[: _MOST_FRAMES // 2]
+    native = stack.native[: 4 if stack.python else _MOST_FRAMES // 2]
     yield from (f"    [native] {phrases.native_location(frame)[:160]}" for frame in native)

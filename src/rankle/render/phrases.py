@@ -45,6 +45,10 @@ def who_is_at(place: Place) -> str:
     return ", ".join(filter(None, [name_ranks(place.ranks) if place.ranks else None, place.thread]))
 
 
+def blame(finding: Finding) -> str:
+    return "Suspect" if finding.certainty is Certainty.POSSIBLE else "Culprit"
+
+
 def culprits(finding: Finding) -> str:
     if not finding.culprit_ranks:
         return "none named"

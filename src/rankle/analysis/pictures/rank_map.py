@@ -21,7 +21,7 @@ def hosts_of(job: Job, report: Report) -> tuple[Host, ...]:
 
     def standing(rank: int) -> Standing:
         process, main = job.ranks.get(rank), job.main_of(rank)
-        if rank in culprits:
+        if rank in culprits and report.verdict is not Verdict.INCONCLUSIVE:
             return Standing.CULPRIT
         if process and process.state is State.EXITED:
             return Standing.ENDED

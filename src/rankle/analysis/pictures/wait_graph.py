@@ -10,10 +10,10 @@ from rankle.analysis.nodes import Absentee, Actor, Anyone, Fate, Meeting, Mismat
 from rankle.analysis.waits import build_graph, leads_of, stuck_on_locks
 from rankle.model.pictures import Arrow, Box, Part
 from rankle.model.report import Finding, Report, Verdict
-from rankle.model.wording import listed, name_ranks
+from rankle.model.wording import for_many, listed, name_ranks
 
-_LONGEST_UNFOLDED_CYCLE, _DEEPEST, _MOST_BOXES = 6, 6, 20
-_FATES = {Fate.EXITED: "has exited", Fate.NEVER_CAME: "never came", Fate.UNSEEN: "was not seen"}
+_LONGEST_UNFOLDED_CYCLE, _DEEPEST, _FEW_BOXES, _MOST_BOXES, _SAMPLES = 6, 6, 10, 20, 16
+_FATES = {Fate.EXITED: "has exited", Fate.NEVER_CAME: "has never come", Fate.UNSEEN: "was not seen"}
 
 Drawing = tuple[tuple[Box, ...], tuple[Arrow, ...]]
 
@@ -27,19 +27,18 @@ def folded_graph(job: Job, report: Report) -> Drawing:
     graph = build_graph(job)
     drainage = graph.drains([*leads_of(job), *stuck_on_locks(job, graph)])
     depths, cycles = _depths(drainage)
-    folds: dict[Hashable, list[Node]] = defaultdict(list)
-    for node, depth in depths.items():
-        apart = node in cycles and len(cycles[node]) <= _LONGEST_UNFOLDED_CYCLE
-        folds[node if apart else (_likeness(node), node in cycles, min(depth, _DEEPEST))].append(
-            node
-        )
-    groups = list(folds.values())
+    groups = _folded(drainage, depths, cycles, _DEEPEST)
+    if len(groups) > _FEW_BOXES:
+        # Along a pipeline, each stage would otherwise repeat the picture of the one before.
+        groups = _folded(drainage, depths, cycles, 1)
     rest = [node for nodes in groups[_MOST_BOXES:] for node in nodes]
     groups = groups[:_MOST_BOXES]
 
     def part(node: Node) -> Part:
         if node in cycles or depths[node]:
             return Part.CYCLE if node in cycles else Part.WAITER
+        if isinstance(node, Absentee) and node.fate is Fate.UNSEEN:
+            return Part.UNSEEN
         is_blamed = isinstance(node, Actor) and first and node.rank in first.culprit_ranks
         return Part.CAUSE if drainage.waiters.get(node) or is_blamed else Part.FREE
 
@@ -57,7 +56,8 @@ def folded_graph(job: Job, report: Report) -> Drawing:
     for node, others in drainage.edges.items():
         for other in others:
             ends = number[node], number[other]
-            if ends[0] != ends[1] or node in cycles:
+            # Between folded boxes, any other arrow would draw a cycle where there is none.
+            if node in cycles or boxes[ends[0]].depth > boxes[ends[1]].depth:
                 observed[ends] = observed.get(ends, True) and graph.needs[node].observed
     arrows = (
         Arrow(*ends, is_observed, all(boxes[end].part is Part.CYCLE for end in ends))
@@ -80,6 +80,21 @@ def _depths(drainage: Drainage[Node]) -> tuple[dict[Node, int], dict[Node, list[
     return depths, cycles
 
 
+def _folded(
+    drainage: Drainage[Node], depths: dict[Node, int], cycles: dict[Node, list[Node]], deepest: int
+) -> list[list[Node]]:
+    folds: dict[Hashable, list[Node]] = defaultdict(list)
+    for node, depth in depths.items():
+        if node in cycles and len(cycles[node]) <= _LONGEST_UNFOLDED_CYCLE:
+            folds[node].append(node)
+            continue
+        # Calls are alike if the same lines wait in them.
+        waiters = drainage.waiters.get(node, ())[:1] if isinstance(node, Meeting) else ()
+        likeness = *map(_likeness, (node, *waiters)), node in cycles, min(depth, deepest)
+        folds[likeness].append(node)
+    return list(folds.values())
+
+
 def _likeness(node: Node) -> Hashable:
     if isinstance(node, Actor):
         operation = node.call.operation if node.call else node.wait_kind
@@ -98,7 +113,11 @@ def _box(job: Job, graph: WaitGraph[Node], nodes: Sequence[Node], part: Part, de
             title = name_ranks(ranks)
         frame = node.frame or phrases.native_frame(node)
         doing = phrases.doing(node, graph)
-        doing = f"rank {node.rank}, for one, {doing}" if count > 1 and ranks else doing
+        samples = (each for each in nodes[:: max(1, count // _SAMPLES)] if isinstance(each, Actor))
+        if any(phrases.doing(each, graph) != doing for each in samples):
+            doing = f"{phrases.name(node)}, for one, {doing}"
+        elif count > 1:
+            doing = for_many(doing)
         where = phrases.position(frame) if frame else ""
         return Box(
             title, doing, part, depth, True, where, node.thread.python, node.thread.native, count
@@ -115,6 +134,7 @@ def _box(job: Job, graph: WaitGraph[Node], nodes: Sequence[Node], part: Part, de
     else:
         ranks = [n.rank for n in nodes if isinstance(n, Absentee) and n.rank is not None]
         title, doing = name_ranks(ranks) if ranks else phrases.name(node), _FATES[node.fate]
+        doing = for_many(doing) if count > 1 else doing
     return Box(title, doing, part, depth, False, count=count)
 
 

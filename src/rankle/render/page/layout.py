@@ -74,13 +74,14 @@ def _path(start: Spot, end: Spot) -> str:
         return _sideways(start, end)
     upper, lower = sorted((start, end), key=lambda spot: spot.y)
     if lower.y - upper.y - upper.height > _GAP_Y:
-        # Round the outside, to pass the rows between.
-        y1, y2, x = (
-            start.y + start.height / 2,
-            end.y + end.height / 2,
-            min(start.x, end.x) - _MARGIN,
+        # Through the gaps between the rows, and round the outside of those in between.
+        way = 1 if start is upper else -1
+        y1, y2 = (
+            spot.y + spot.height * is_below for spot, is_below in ((start, way > 0), (end, way < 0))
         )
-        return f"M{start.x},{y1} C{x},{y1} {x},{y2} {end.x - 3},{y2}"
+        x1, x2, side = start.x + 30, end.x + 30, _MARGIN / 3
+        lane1, lane2 = y1 + way * _GAP_Y / 2.5, y2 - way * _GAP_Y / 2
+        return f"M{x1},{y1} V{lane1} H{side} V{lane2} H{x2} V{y2 - 3 * way}"
     # Arrows that share a box reach it apart, each on the side that it comes from.
     lean = (end.middle - start.middle) / 6
     shift = 0 if start is lower else 24
