@@ -46,6 +46,8 @@ FAULTS = [
     Fault("loader_on_fifo", 2, "stall", "blocked-on-file", (1,), ("shard-7.bin", "data-loader")),
     Fault("full_pipe", 2, "deadlock", "full-pipe", (1,), ("`head`", "stdout")),
     Fault("file_lock", 3, "deadlock", "file-lock-across-collective", (0, 1), ("cache.lock",)),
+    Fault("unused_parameter", 3, "deadlock", "collective-mismatch", (1,), ("find_unused_param",)),
+    Fault("store_key", 2, "deadlock", "store-key-unset", (0, 1), ("a key in the store",)),
     Fault("stopped_rank", 2, "stall", "rank-stopped", (1,), ("kill -CONT",)),
     Fault("exited_rank", 2, "deadlock", "rank-exited", (1,), ("has exited",)),
     Fault("endless_loop", 2, "stall", "rank-busy", (1,), ("still running", "resample")),

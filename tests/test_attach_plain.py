@@ -23,6 +23,8 @@ CASES = {
     "plain_sockets tcp": ("wait-cycle", "proven", "the socket to 127.0.0.1:"),
     "plain_sockets unix": ("wait-cycle", "proven", "socket:["),
     "plain_forked_mutex": ("fork-inherited-lock", "proven", "mutex 0x"),
+    "plain_lost_task": ("task-lost", "likely", "forgets the task"),
+    "plain_exit": ("thread-blocks-exit", "likely", "`daemon=True`"),
     "plain_pool": ("pool-starved", "likely", "pool"),
 }
 ON_EVERY_PYTHON = [
@@ -104,4 +106,16 @@ def test_wait_that_may_end_is_only_a_stall(start, case, code):
     _, report = job.settle(code, patient=False)
     assert report.verdict == "stall"
     assert report.findings[0].places[0].function == case
+    assert report.findings[0].places[0].source.endswith("# here")
+
+
+@pytest.mark.parametrize("interpreter", [sys.executable, *OTHER_PYTHONS])
+def test_idle_event_loop_shows_its_await_and_the_task_that_failed(start, interpreter):
+    job = start(python("plain_asyncio", interpreter=interpreter))
+    job.wait_ready()
+    snapshot, report = job.settle("swallowed-exception", patient=False)
+    frames = [f for f in snapshot.processes[0].threads[0].python if f.source]
+    assert [frame.function for frame in frames] == ["next_batch", "train", "main", "<module>"]
+    assert frames[0].source == "return await batches.get()"
+    assert "OSError: shard missing" in report.summary
     assert report.findings[0].places[0].source.endswith("# here")

@@ -106,3 +106,11 @@ def test_folder_that_cannot_be_written_costs_only_the_files(start):
     assert job.finish()[0] == 124
     assert "deadlock: rank 0 waits for lock `registry_lock`" in job.output()
     assert "could not keep the incident in /proc/nowhere" in job.output()
+
+
+def test_thread_that_died_is_the_cause_of_the_wait_for_it(start):
+    status, report = start(watched(python("plain_dead_consumer"))).finish()
+    finding = report.findings[0]
+    assert (status, finding.code) == (124, "thread-died")
+    assert "ValueError: disk quota" in finding.headline
+    assert finding.places[0].source.endswith("# here")

@@ -8,6 +8,8 @@ from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.divergence import branch_facts, minority
 from rankle.analysis.mpi_cycles import explain_mpi_cycle
 from rankle.analysis.nodes import Actor, Anyone, Meeting
+from rankle.knowledge import cpython
+from rankle.knowledge.framework import any_at
 from rankle.model.report import Verdict
 from rankle.model.threads import CallKind, Gil, WaitKind
 from rankle.model.wording import listed, name_ranks, ranks_do
@@ -26,8 +28,10 @@ def explain_cycle(cause: Cause) -> Explanation:
         explain_mpi_cycle,
         _exchanges,
         _groups,
+        _store,
         _pool,
         _never_woken,
+        _at_exit,
     ):
         if explanation := rule(cause):
             return explanation
@@ -250,6 +254,36 @@ def _never_woken(cause: Cause) -> Explanation | None:
         "and signal the thread before joining it",
         cause.ranks,
         first_places=[(first, frame)] if frame else [],
+    )
+
+
+def _store(cause: Cause) -> Explanation | None:
+    askers = _in_calls(cause, CallKind.STORE)
+    if not askers or len(_in_calls(cause, *CallKind)) < len(cause.actors):
+        return None
+    return Explanation(
+        "store-key-unset",
+        Verdict.DEADLOCK,
+        ranks_do({actor.rank or 0 for actor in askers}, "waits for a key in the store")
+        + ", and every rank that could set it is blocked",
+        "set the key before the collective that its readers have yet to reach, and check its name",
+        cause.ranks,
+        first_places=[(actor, actor.frame) for actor in askers if actor.frame],
+    )
+
+
+def _at_exit(cause: Cause) -> Explanation | None:
+    leaving = [a for a in cause.actors if any_at(a.thread.python[:2], cpython.SHUTDOWN)]
+    staying = _waiting_for(cause, WaitKind.EVENT)
+    if not (leaving and staying) or len(leaving) + len(staying) < len(cause.actors):
+        return None
+    thread = phrases.name(staying[0], beside=leaving[0])
+    return _deadlock(
+        cause,
+        "thread-blocks-exit",
+        f"{phrases.name(leaving[0])} has reached its end and cannot exit, "
+        f"because {thread} still {cause.doing(staying[0]).partition(', which')[0]}",
+        "tell that thread to stop on every path out of the program, or start it with `daemon=True`",
     )
 
 

@@ -14,7 +14,15 @@ from rankle.model.wording import ranks_do
 # These have a cause of their own, whatever was being handled at the time.
 _UNRELATED = ("gil-deadlock", "lock-order", "self-deadlock", "fork-inherited-lock", "rank-stopped")
 # Programs use these to steer, not to report trouble.
-_ROUTINE = ("StopIteration", "Empty", "_queue.Empty", "Full", "BlockingIOError", "GeneratorExit")
+_ROUTINE = (
+    "StopIteration",
+    "Empty",
+    "_queue.Empty",
+    "Full",
+    "BlockingIOError",
+    "GeneratorExit",
+    "CancelledError",
+)
 
 
 def with_exception(cause: Cause, explanation: Explanation) -> Explanation:

@@ -28,6 +28,10 @@ ADVICE = {
     Difference.ROOT: "pass the same `src` or `dst`, as a global rank, on every rank",
 }
 EVEN_SIDES = "the sides are equal in number, so either may be the wrong one"
+_UNUSED_ADVICE = (
+    "use every parameter in every step on every rank, or pass `find_unused_parameters=True`; "
+    "and have all ranks agree on `no_sync` and on skipping a `backward`"
+)
 UNEVEN_ADVICE = (
     "give every rank the same number of steps (drop or pad the last batches), "
     "or run the loop inside `with model.join():`"
@@ -45,6 +49,7 @@ def explain_mismatch(cause: Cause, mismatch: Mismatch) -> Explanation:
         facts = branch_facts(odd.ranks, one, other)
         if not facts and (facts := branch_facts(usual.ranks, other, one)):
             suspects = [other, one]
+    branched = bool(facts)
     facts += [
         f"the `{side.operation}` of {name_ranks(side.ranks)} is DistributedDataParallel's own; "
         "to run a model on some ranks only, call `model.module`"
@@ -68,6 +73,8 @@ def explain_mismatch(cause: Cause, mismatch: Mismatch) -> Explanation:
     code, headline = describe_mismatch(mismatch)
     advice = ADVICE[mismatch.difference]
     if mismatch.difference is Difference.OPERATION:
+        if one and other and not branched and (skipped := _skipped_reduction(one, other)):
+            facts, advice = [skipped, *facts], _UNUSED_ADVICE
         advice = hidden_advice(suspects) or advice
     elif one and other and _from_different_lines(mismatch, one, other):
         code, headline = "collective-mismatch", f"{headline}, from different lines"
@@ -77,6 +84,24 @@ def explain_mismatch(cause: Cause, mismatch: Mismatch) -> Explanation:
         headline += f", in {phrases.group_name(mismatch.group, member)}"
     first = _places_of([a for a in suspects[:1] if a and a.rank in culprits])
     return Explanation(code, Verdict.DEADLOCK, headline, advice, culprits, facts, first)
+
+
+def _skipped_reduction(one: Actor, other: Actor) -> str | None:
+    """In one round of one loop, a rank has got past the `backward` that another still waits in."""
+    for ahead, behind in ((one, other), (other, one)):
+        fork = fork_between(ahead, behind)
+        stepping = [torch.in_data_parallel_step(actor.thread) for actor in (ahead, behind)]
+        if (
+            fork
+            and fork.mine.loops
+            and fork.mine.loops == fork.theirs.loops
+            and stepping == [False, True]
+        ):
+            return (
+                f"{phrases.name(ahead)} has got past {phrases.position(fork.theirs)} "
+                "without DistributedDataParallel reducing all its gradients (inferred)"
+            )
+    return None
 
 
 def explain_crossed_calls(cause: Cause, explanation: Explanation) -> Explanation:

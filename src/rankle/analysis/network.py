@@ -70,10 +70,18 @@ def _losses(job: Job) -> list[_Loss]:
             receiver, _ = job.links.other_end(process, link) or (None, None)
             host = receiver.host if receiver else job.links.host_at(link.remote)
             # With every rank in sight, a stranger's address matters only to one who waits on it.
-            may_be_a_rank = host is not None or len(job.ranks) < len(job.world)
+            may_be_a_rank = host is not None or (
+                len(job.ranks) < len(job.world) and not _is_service(link)
+            )
             if _waiters(job, process, link, in_any_call=may_be_a_rank):
                 losses.append(_Loss(process, link, receiver, host))
     return sorted(losses, key=lambda loss: (loss.host is None, loss.sender.rank is None))
+
+
+def _is_service(link: Link) -> bool:
+    """Such as HTTPS. No rank listens on a privileged port."""
+    port = link.remote.rpartition(":")[2]
+    return port.isdecimal() and len(port) < 6 and int(port) < 1024
 
 
 def _waiters(job: Job, process: Process, link: Link, *, in_any_call: bool) -> list[Actor]:

@@ -8,7 +8,7 @@ from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.divergence import branch_facts, fork_between
 from rankle.analysis.mismatches import UNEVEN_ADVICE
 from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting
-from rankle.knowledge import ray, torch
+from rankle.knowledge import catalog, cpython, ray, torch
 from rankle.knowledge.framework import any_at
 from rankle.model.report import Certainty, Verdict
 from rankle.model.snapshot import State
@@ -51,6 +51,8 @@ _STALLS = {
 def explain_sink(cause: Cause) -> Explanation:
     """The root's threads are all doing the same thing."""
     actor = cause.actors[0]
+    if lost := _lost_thread(cause, actor):
+        return lost
     if cause.stuck:
         return _nobody_left(cause, actor)
     if actor.halted:
@@ -144,6 +146,26 @@ def _while_others_wait(cause: Cause) -> str:
     return ""
 
 
+def _lost_thread(cause: Cause, actor: Actor) -> Explanation | None:
+    raised, wait = actor.process.lost_thread, actor.thread.wait
+    if not (raised and wait) or wait.kind not in (WaitKind.EVENT, WaitKind.LOCK) or actor.halted:
+        return None
+    if wait.timeout is not None or wait.parties:
+        return None
+    origin = catalog.own_frame(raised.frames)
+    return Explanation(
+        "thread-died",
+        Verdict.DEADLOCK if cause.stuck else Verdict.STALL,
+        f"{_subject(cause, cause.doing(actor))}, after a thread of its process died of "
+        + phrases.exception(raised),
+        "fix what raised, and let a helper thread's exception end the process or reach the waiter",
+        cause.ranks,
+        [f"that exception came from {phrases.position(origin)}"] if origin else [],
+        [(actor, origin)] if origin else [],
+        Certainty.LIKELY,
+    )
+
+
 def _nobody_left(cause: Cause, actor: Actor) -> Explanation:
     wait, who = actor.thread.wait, phrases.name(actor)
     alone = len(actor.process.threads) == 1 or not any(
@@ -170,6 +192,16 @@ def _nobody_left(cause: Cause, actor: Actor) -> Explanation:
             f"{who} waits for {wait.what}, which no living thread is going to release",
             "look for a path that returns or raises with the lock held; take it with `with`",
             cause.ranks,
+        )
+    if any_at(actor.thread.python[:5], cpython.WAITS_FOR_POOL[0]):
+        return Explanation(
+            "task-lost",
+            Verdict.DEADLOCK,
+            f"{_subject(cause, cause.doing(actor))}, whose workers are all idle: a task was lost",
+            "find what ended the worker (`dmesg` shows a crash or a lack of memory); "
+            "`ProcessPoolExecutor` would have raised instead of hanging",
+            cause.ranks,
+            ["`multiprocessing.Pool` replaces a worker that dies, and forgets the task it had"],
         )
     return Explanation(
         "nobody-to-wake",

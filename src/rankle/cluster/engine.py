@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -55,7 +56,10 @@ class Collectors:
 
     def __init__(self, engine: Engine, remote_rankle: str | None) -> None:
         self._engine = engine
-        here = [[sys.executable, "-m", "rankle"]] * bool(SAFE_WORD.fullmatch(sys.executable))
+        # With `-m`, a file in the node's working directory could be taken for a module.
+        script = shutil.which("rankle", path=os.path.dirname(sys.executable))
+        own = [script] if script else [sys.executable, "-m", "rankle"]
+        here = [own] * bool(SAFE_WORD.fullmatch(own[0]))
         self._programs = [*here, ["rankle"]] if engine.shares_files else [["rankle"], *here]
         if remote_rankle:
             self._programs = [split(remote_rankle, "--remote-rankle")]

@@ -2,10 +2,13 @@
 
 import signal
 import socket
+from itertools import chain
 
 from msgspec.structs import replace
 
 from rankle.collect import procfs, recorder
+from rankle.collect.cpython import coroutines
+from rankle.collect.cpython.interpreter import LiveFrame
 from rankle.collect.cpython.objects import Object
 from rankle.collect.gloo_peers import with_peer
 from rankle.collect.job import Member
@@ -55,17 +58,18 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
     for watched in watch.threads.values():
         name = target.thread_name(watched.state)
         own_name = watched.last.name if watched.last.name != member.stat.name else ""
+        suspended = _suspended(watch, watched)
         thread = Thread(
             tid=watched.tid,
             name=secrets.mask(name or own_name),
-            python=with_source(watch.pid, watched.python),
+            python=with_source(watch.pid, (*(f.described for f in suspended), *watched.python)),
             native=watched.native,
             motion=watched.motion,
             cpu=watched.cpu,
             gil=watch.gil(watched),
             wait=waits.of(watch, watched),
             may_communicate=_may_communicate(watch, watched),
-            raised=_raised(watch, watched),
+            raised=_raised(watch, watched, suspended),
         )
         call = catalog.call_of(thread)
         # A library's own threads use MPI in ways that only that library's module knows.
@@ -149,8 +153,15 @@ def _may_communicate(watch: Watch, thread: WatchedThread) -> bool:
     return any(code.names & names for code in own)
 
 
-def _raised(watch: Watch, thread: WatchedThread) -> Raised | None:
-    """The exception being handled, one that ended the program, or one kept in a variable."""
+def _suspended(watch: Watch, thread: WatchedThread) -> list[LiveFrame]:
+    interpreter = watch.target.interpreter
+    if not (interpreter and thread.state and thread.motion is Motion.STILL):
+        return []
+    return coroutines.suspended_frames(interpreter, thread.state.frames)
+
+
+def _raised(watch: Watch, thread: WatchedThread, suspended: list[LiveFrame]) -> Raised | None:
+    """The exception being handled, one that ended the program or a task, or one in a variable."""
     interpreter = watch.target.interpreter
     if not interpreter or not thread.state:
         return None
@@ -167,7 +178,8 @@ def _raised(watch: Watch, thread: WatchedThread) -> Raised | None:
             for value in frame.visible.values()
             if value.is_exception() and interpreter.traceback(value)
         )
-        exception, uncaught = next(kept, exception), False
+        exception = next(chain(coroutines.failed_tasks(suspended), kept), exception)
+        uncaught = False
     if not exception.is_exception():
         return None
     frames = with_source(watch.pid, interpreter.traceback(exception))

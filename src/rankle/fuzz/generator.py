@@ -11,6 +11,7 @@ _MOST_OPERATIONS = 12
 _SMALL_SIZES = (0, 1, 1, 2, 3, 5, 8, 16, 33, 100)
 _LAG_SHARE = 0.04
 _DRAWS = 200
+_SPELL = 100
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,9 @@ class Generator:
         self._groups = groups_of(backend)
         self._avoided: list[Sequence[Pattern]] = []
         self._unusable: dict[str, list[Pattern]] = {name: [] for name in backend.calls}
+        self._suspects: dict[str, set[str]] = {}
+        self._resting: set[str] = set()
+        self._drawn = 0
 
     def avoid(self, patterns: Sequence[Pattern]) -> None:
         """No later program holds these, in this order. Each failure costs a restart."""
@@ -74,6 +78,15 @@ class Generator:
             self._unusable[patterns[0].call].append(patterns[0])
         else:
             self._avoided.append(patterns)
+
+    def suspect(self, signature: str, program: Program) -> None:
+        """A failure may come back through what earlier programs leave behind, in any disguise.
+
+        So the calls that all its programs share take turns to rest, and other faults get a chance.
+        """
+        calls = {operation.call for operation in program.operations}
+        self._suspects[signature] = (calls & self._suspects.get(signature, calls)) or calls
+        self._drawn = 0
 
     def probes(self) -> Iterator[Operation]:
         """Each call at its simplest, and then with each trait alone, to learn what is supported."""
@@ -92,8 +105,16 @@ class Generator:
 
     def program(self) -> Program | None:
         """None if nothing is left that could be tried."""
-        for _ in range(_DRAWS):
-            operations = self._operations()
+        if self._drawn % _SPELL == 0:
+            self._resting = {
+                self._chance.choice(sorted(calls))
+                for calls in self._suspects.values()
+                if self._chance.random() < (0.9 if len(calls) > 1 else 0.5)
+            }
+        self._drawn += 1
+        for draw in range(_DRAWS):
+            resting = self._resting if draw < _DRAWS // 2 else ()
+            operations = tuple(each for each in self._operations() if each.call not in resting)
             if operations and not any(_holds(operations, each) for each in self._avoided):
                 return Program(operations)
         return None

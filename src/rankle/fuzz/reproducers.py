@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,6 +28,8 @@ class Found:
     program: Program
     folder: Path
     output: bytes
+    earlier: Sequence[Program] = ()
+    """What had run on the same ranks before it."""
     count: int = 1
     is_reduced: bool = False
     runs: int = 0

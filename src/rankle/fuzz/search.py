@@ -23,7 +23,7 @@ _SHRINKING_SHARE = 0.7
 """Of the time that is left. The rest is for running the script."""
 _SHRINKING_PATIENCE = 1.5
 _STATUS_EVERY = 100
-_TOO_OFTEN = 4
+_SEARCHING_SHARE, _LONGEST_DELAY = 0.5, 150.0
 _HISTORIES = (1, 4, 16, 64)
 
 
@@ -36,6 +36,9 @@ class Search:
         self._ranks = Ranks(backend, scratch, stop)
         self._status = StatusLine()
         self._next: Order | None = None
+        self._until_failure = False
+        self._put_off: list[Found] = []
+        self._put_off_until = 0.0
         self.found: dict[str, Found] = {}
         self.skipped: dict[Pattern, str] = {}
         """With the backend's reason."""
@@ -46,6 +49,7 @@ class Search:
 
     def run(self, *, until_failure: bool) -> None:
         """Raises `RankleError` if the ranks cannot be started at all."""
+        self._until_failure = until_failure
         try:
             self._status.show(f"starting {self.backend.ranks} ranks of {self.backend.name}")
             for operation in self._generator.probes():
@@ -55,6 +59,8 @@ class Search:
             self._prepare()
             while self._next and not (until_failure and self.found):
                 self._try(self._next)
+                while self._put_off and (time.monotonic() > self._put_off_until or not self._next):
+                    self._reduce(self._put_off.pop(0))
             self.ended_early = None if self._next else "no program was left to try"
         except OutOfTime:
             pass
@@ -92,42 +98,48 @@ class Search:
             self.skipped[pattern] = failure.sighting.report.summary.partition(" raised ")[2]
             self._generator.avoid([pattern])
             return
+        self._ranks.end()
+        self._generator.suspect(failure.signature, program)
         if found := self.found.get(failure.signature):
             found.count += 1
-            blamed = found.program if found.count % _TOO_OFTEN == 0 else program
-            self._generator.avoid(list(map(Pattern.of, blamed.operations)))
+            patterns = list(map(Pattern.of, program.operations))
+            self._generator.avoid(patterns * (2 if len(patterns) == 1 else 1))
+            return
+        folder = self.folder / f"failure-{len(self.found) + 1}"
+        folder.mkdir()
+        found = Found(failure, program, folder, self._ranks.output, list(self._ranks.earlier))
+        self.found[failure.signature] = found
+        if self._until_failure or self._fails(found, program):
+            self._reduce(found, [program] * (not self._until_failure))
         else:
-            folder = self.folder / f"failure-{len(self.found) + 1}"
-            folder.mkdir()
-            found = Found(failure, program, folder, self._ranks.output)
-            self.found[failure.signature] = found
-            self._reduce(found)
-            patterns = list(map(Pattern.of, found.program.operations))
-            # Banning a call for what it does only in a loop would hide its other faults.
-            self._generator.avoid(patterns * min(2, found.program.repeats))
-        self._ranks.end()
+            # One that does not come again at once is slow to shrink. The search goes first.
+            now = time.monotonic()
+            delay = min(_LONGEST_DELAY, (self._stop.deadline - now) * _SEARCHING_SHARE)
+            self._put_off_until = self._put_off_until if self._put_off else now + delay
+            self._put_off.append(found)
 
-    def _reduce(self, found: Found) -> None:
-        def fails_now(program: Program) -> bool:
-            failure = self._ranks.run(order_for(program, self.backend), _SHRINKING_PATIENCE)
+    def _fails(self, found: Found, program: Program) -> bool:
+        """On fresh ranks, as a script will be. That costs a restart, so it is checked last."""
+
+        def fails_now(tried: Program) -> bool:
+            failure = self._ranks.run(order_for(tried, self.backend), _SHRINKING_PATIENCE)
             return failure is not None and failure.signature == found.failure.signature
 
-        def fails(program: Program) -> bool:
-            """On fresh ranks, as a script will be. That costs a restart, so it is checked last."""
-            self._status.show(f"shrinking {found.folder.name}: {len(program.operations)} left")
-            if not fails_now(program):
-                return False
-            were_fresh = not self._ranks.earlier
-            self._ranks.end()
-            return were_fresh or fails_now(program) or fails_now(replace(program, repeats=REPEATS))
+        self._status.show(f"shrinking {found.folder.name}: {len(program.operations)} left")
+        if not fails_now(program):
+            return False
+        were_fresh = not self._ranks.earlier
+        self._ranks.end()
+        return were_fresh or fails_now(program) or fails_now(replace(program, repeats=REPEATS))
 
+    def _reduce(self, found: Found, confirmed: Sequence[Program] = ()) -> None:
+        fails, shrinker = partial(self._fails, found), None
         deadline, now = self._stop.deadline, time.monotonic()
-        self._stop.deadline = now + (deadline - now) * _SHRINKING_SHARE
-        earlier, shrinker = list(self._ranks.earlier), None
+        self._stop.deadline = now + (deadline - now) * _SHRINKING_SHARE / (1 + len(self._put_off))
         try:
             with contextlib.suppress(OutOfTime):
-                self._ranks.end()
-                if failing := next(filter(fails, _with_history(found.program, earlier)), None):
+                candidates = filter(fails, _with_history(found.program, found.earlier))
+                if failing := next(iter(confirmed or candidates), None):
                     shrinker = Shrinker(failing, fails, partial(is_legal, backend=self.backend))
                     shrinker.shrink()
                     found.is_reduced = True
@@ -137,6 +149,11 @@ class Search:
         self._ranks.end()
         self._status.show(f"running the reproducer of {found.folder.name}")
         reproducers.measure(found, self.backend, self._ranks.start_seconds, self._stop)
+        # Banning a call for what it does only in a loop would hide its other faults.
+        patterns = list(map(Pattern.of, found.program.operations))
+        self._generator.avoid(patterns * min(2, found.program.repeats))
+        if found.is_reduced:
+            self._generator.suspect(found.failure.signature, found.program)
 
 
 def _with_history(program: Program, earlier: Sequence[Program]) -> Iterator[Program]:

@@ -54,6 +54,12 @@ _COLLECTIVES = (
         "Let one side receive first, or post both before waiting.",
         "A background thread that does not seem to communicate may yet answer.",
     ),
+    Code(
+        "store-key-unset",
+        "Ranks wait for a key in the rendezvous store, and all that could set it are blocked.",
+        "Set the key earlier, and check its name.",
+        "A process outside the job may set it.",
+    ),
     Code("tag-mismatch", "An MPI send and its receive have different tags.", "Use one tag."),
     Code(
         "finalized-early",
@@ -114,6 +120,17 @@ _THREADS = (
         "Use a second pool for inner tasks.",
     ),
     Code(
+        "thread-died task-lost",
+        "A rank waits for a thread that has died of an exception, or for a pool's dead worker.",
+        "Fix what ended it, and let such an end reach the waiter.",
+        "The thread that died may not be the one that was to answer.",
+    ),
+    Code(
+        "thread-blocks-exit",
+        "A program has ended, and Python waits for a thread that was never told to stop.",
+        "Stop the thread on every path, or make it a daemon.",
+    ),
+    Code(
         "wait-cycle",
         "Any other cycle of waits.",
         "Move one wait after the step that the next one needs.",
@@ -157,7 +174,7 @@ _STALLS = (
     ),
     Code(
         "swallowed-exception",
-        "A rank caught an exception, and left the common path.",
+        "A rank, or an `asyncio` task of it, caught an exception and left the common path.",
         "Let the exception end the job.",
         "The handler may be unrelated to the hang.",
     ),

@@ -50,6 +50,9 @@ _POOL_WORKERS = (
     site("concurrent/futures/thread.py", "_worker"),
     site("concurrent/futures/process.py", "_process_worker"),
 )
+RUNS_TASK = site("asyncio/base_events.py", "run_until_complete")
+SELECTS = site("selectors.py", "select")
+RUNS_THREAD = site("threading.py", "_bootstrap_inner")
 FORKS = site("multiprocessing/popen_fork.py", "_launch")
 SHUTDOWN = site("threading.py", "_shutdown")
 JOINS = site("threading.py", "join", "_wait_for_tstate_lock")

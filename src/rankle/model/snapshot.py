@@ -8,7 +8,7 @@ from msgspec import Meta, field
 from rankle.model.clues import Clue
 from rankle.model.endings import Ending
 from rankle.model.record import Record
-from rankle.model.threads import Frame, Thread
+from rankle.model.threads import Frame, Raised, Thread
 
 FORMAT_VERSION = 1
 DEFAULT_GROUP = "0"
@@ -122,6 +122,8 @@ class Process(Record, frozen=True):
     exit_status: int | None = None
     """Negative for death by a signal."""
     ending: Ending | None = None
+    lost_thread: Raised | None = None
+    """The exception that last ended one of its threads, if it was watched then."""
     forked: bool = False
     """It was forked and has not called exec since."""
     handles_signals: bool = False

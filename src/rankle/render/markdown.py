@@ -10,7 +10,8 @@ from rankle.model.wording import listed, name_ranks, printable, skipped_by_call
 from rankle.render import phrases
 
 _MARKUP = re.compile(
-    r"[\\`*\[\]<>&|#~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:|\w+@)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?!\S)"
+    r"[\\`*\[\]<>&|#~$]|(?<![^\W_])_|_(?![^\W_])"
+    r"|:(?=//|\w+:|\w+@)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?!\S)"
 )
 _MENTION = re.compile(r"@(?=\w)")
 # Trackers take about 65,000 characters.
@@ -70,7 +71,8 @@ def _blocks(report: Report, pictures: Pictures) -> Iterator[str]:
 def _finding(finding: Finding) -> Iterator[str]:
     waiting = f" **Waiting:** {name_ranks(finding.waiting_ranks)}." * bool(finding.waiting_ranks)
     basis = f"`{finding.code}`, {finding.certainty.value}"
-    yield f"**{phrases.blame(finding)}:** {_plain(phrases.culprits(finding))}.{waiting} ({_prose(basis)})"
+    who = f"**{phrases.blame(finding)}:** {_plain(phrases.culprits(finding))}."
+    yield f"{who}{waiting} ({_prose(basis)})"
     if finding.places:
         yield _fenced(_places(finding.places[:_MOST_PLACES]))
     yield f"**Fix:** {_prose(finding.help)}"

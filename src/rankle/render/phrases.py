@@ -89,4 +89,5 @@ def reduction(finding: FuzzFinding) -> str:
 def reproducer(finding: FuzzFinding) -> str:
     rate = finding.reproducer_rate
     odds = name_rate(rate) if rate else "there was no time to run it"
-    return f"{short_path(finding.reproducer)}; {odds}"
+    again = f"; the search met this failure {finding.count} times" * (finding.count > 1)
+    return f"{short_path(finding.reproducer)}; {odds}{again}"

@@ -13,7 +13,8 @@ from rankle.collect.describe import bare_process
 from rankle.collect.observe import observe
 from rankle.collect.source import with_source
 from rankle.collect.tracking import Tracked, Tracker, out_of_memory_kills
-from rankle.knowledge import mpi, secrets
+from rankle.knowledge import cpython, mpi, secrets
+from rankle.knowledge.framework import any_at
 from rankle.model.endings import Crash, Ending
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import FORMAT_VERSION, Process, Role, Snapshot, State
@@ -86,20 +87,22 @@ class Deaths:
                     self._scene = observe([message.pid], 0.05, ceiling=self._tracker.root)
 
     def with_exceptions(self, snapshot: Snapshot) -> Snapshot:
-        """mpi4py finalises once Python is gone, so only a traceback says why a rank is there."""
+        """Only a traceback says why a thread is gone, or why mpi4py is finalising after Python."""
         return replace(snapshot, processes=tuple(map(self._with_exception, snapshot.processes)))
 
     def _with_exception(self, process: Process) -> Process:
         account, main = self._accounts.get(process.pid), next(iter(process.threads), None)
-        if not (account and main and main.call) or main.python:
+        tracebacks = tracebacks_in(account.traceback.decode(errors="replace")) if account else []
+        if not (account and main and tracebacks):
             return process
+        raised = replace(tracebacks[-1], frames=with_source(process.pid, tracebacks[-1].frames))
+        if any_at(raised.frames[-1:], cpython.RUNS_THREAD):
+            return replace(process, lost_thread=raised)
         # One that was printed well before the script ended was of an exception that was caught.
         ended_at = time.time() - (time.monotonic() - account.tracked.still_since)
         is_last = ended_at - account.traceback_at < _SHUTDOWN_SECONDS
-        tracebacks = tracebacks_in(account.traceback.decode(errors="replace"))
-        if not (main.call.operation == mpi.FINALIZE and is_last and tracebacks):
+        if main.python or not (main.call and main.call.operation == mpi.FINALIZE and is_last):
             return process
-        raised = replace(tracebacks[-1], frames=with_source(process.pid, tracebacks[-1].frames))
         return replace(process, threads=(replace(main, raised=raised), *process.threads[1:]))
 
     def _read_crash(self, message: Message) -> Crash:

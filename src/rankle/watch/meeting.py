@@ -30,6 +30,7 @@ class Meeting:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._over = threading.Event()
+        self._made_parent = False
 
     @classmethod
     def named(cls, parent: Path, name: str) -> "Meeting":
@@ -38,9 +39,10 @@ class Meeting:
     @classmethod
     def convene(cls, parent: Path, name: str, call: bytes) -> "Meeting | None":
         """None if one of that name is under way. Raises `OSError`."""
+        meeting = cls.named(parent, name)
+        meeting._made_parent = not parent.exists()
         parent.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=parent, prefix=".draft-"))
-        meeting = cls.named(parent, name)
         try:
             (draft / "call").write_bytes(call)
             draft.rename(meeting._path)
@@ -100,7 +102,8 @@ class Meeting:
         with contextlib.suppress(OSError):
             closed = self._path.rename(self._path.with_name(f".over-{os.urandom(8).hex()}"))
             shutil.rmtree(closed, ignore_errors=True)
-            self._path.parent.rmdir()  # If the job has had no incident.
+            if self._made_parent:
+                self._path.parent.rmdir()  # If the job has had no incident.
 
     def _beat(self) -> None:
         while not self._over.wait(_BEAT_SECONDS):

@@ -176,17 +176,35 @@ class Interpreter:
         for _ in range(_DEEPEST):
             if not frame.address:
                 return
-            owner = frame.word(layout.frame_owner) & 0xFF if layout.frame_owner else 0
-            code = frame.field(layout.frame_code)
-            if owner < _FIRST_OWNER_WITHOUT_CODE and code.type_name() == "code":
-                position = frame.word(layout.frame_instruction)
-                if layout.minor >= 11:
-                    instruction = position - code.address - layout.code_instructions
-                else:
-                    index = position & 0xFFFFFFFF
-                    instruction = 0 if index >> 31 else index * (2 if layout.minor == 10 else 1)
-                yield LiveFrame(frame, self.code(code), instruction)
+            if live := self._frame(frame):
+                yield live
             frame = frame.field(layout.frame_back)
+
+    def _frame(self, frame: Object) -> LiveFrame | None:
+        layout = self.heap.layout
+        owner = frame.word(layout.frame_owner) & 0xFF if layout.frame_owner else 0
+        code = frame.field(layout.frame_code)
+        if owner >= _FIRST_OWNER_WITHOUT_CODE or code.type_name() != "code":
+            return None
+        position = frame.word(layout.frame_instruction)
+        if layout.minor >= 11:
+            instruction = position - code.address - layout.code_instructions
+        else:
+            index = position & 0xFFFFFFFF
+            instruction = 0 if index >> 31 else index * (2 if layout.minor == 10 else 1)
+        return LiveFrame(frame, self.code(code), instruction)
+
+    def frame_of_coroutine(self, coroutine: Object) -> LiveFrame | None:
+        """None unless it is suspended."""
+        layout = self.heap.layout
+        if coroutine.type_name() != "coroutine":
+            return None
+        if layout.minor < 11:
+            return self._frame(coroutine.field(layout.coroutine_frame))
+        # `cr_frame_state`, five bytes before the frame, is negative until it runs or has ended.
+        is_suspended = coroutine.word(layout.coroutine_frame - 5) & 0x80
+        frame = self.heap.at(coroutine.address + layout.coroutine_frame)
+        return self._frame(frame) if is_suspended else None
 
     def code(self, code: Object) -> Code:
         # An address can be reused; the line table tells the new object from the old.

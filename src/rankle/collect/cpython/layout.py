@@ -44,6 +44,8 @@ class Layout:
     function_code: int = 16
     function_closure: int = 48
     type_cached_keys: int = 0
+    coroutine_frame: int = 16
+    """A pointer to it; from 3.11 on, the frame itself."""
 
 
 _3_8 = Layout(
@@ -98,6 +100,7 @@ _3_11 = replace(
     code_instructions=184,
     exception_traceback=40,
     type_cached_keys=872,
+    coroutine_frame=80,
 )
 _3_12 = replace(
     _3_11,
@@ -117,6 +120,7 @@ _3_12 = replace(
     ascii_data=40,
     compact_data=56,
     type_cached_keys=880,
+    coroutine_frame=72,
 )
 _3_13 = replace(
     _3_12,
