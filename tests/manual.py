@@ -19,5 +19,5 @@ def _commands():
 COMMANDS = list(dict.fromkeys(_commands()))
 ON_A_CLUSTER = list(filter(_FOR_CLUSTERS.search, COMMANDS))
 ON_ONE_HOST = [
-    c for c in COMMANDS if c.startswith(("rankle ", "pytest ")) and c not in ON_A_CLUSTER
+    c for c in COMMANDS if c.startswith(("rankle ", "pytest ", "py-spy ")) and c not in ON_A_CLUSTER
 ]

@@ -106,6 +106,9 @@ def test_command_does_what_it_is_shown_for(command, start, tmp_path, request):
         line = line.replace("PID", str(hung.pid))
     job = start(["sh", "-c", f"cd {here} && exec {line}"], environment=variables)
     job.process.wait(PATIENCE)
+    if command.startswith("py-spy"):
+        assert "plain_locks.py" in (here / "rank_N.txt").read_text()
+        return
     expected = next((said for word, said in OUTCOMES.items() if word in command), "^deadlock: ")
     assert re.search(expected, job.output(), re.MULTILINE), job.output()
     assert all((here / name).stat().st_size for name in re.findall(r"hang\.\w+", command))

@@ -1,5 +1,6 @@
 """`rankle run --sanitize thread`, with the system's compiler and its runtime."""
 
+import json
 import os
 import shlex
 import shutil
@@ -195,3 +196,14 @@ def test_a_report_that_lost_a_stack_joins_the_whole_one():
     partial = [*lines[:6], "    [failed to restore the stack]", *lines[8:]]
     [finding] = judged("\n".join(partial), "\n".join(lines)).findings
     assert (finding.culprit_ranks, len(finding.places)) == ((0, 1), 2)
+
+
+@pytest.mark.parametrize(("twin", "verdict"), [((), "failure"), (("healthy",), "healthy")])
+def test_hunt_counts_a_reported_race_as_a_failure(extension, tmp_path, twin, verdict):
+    options = ("--sanitize", "thread", "--runs", 2, "--json", "-")
+    command = jobs.python("sanitized", "race", *twin)
+    variables = os.environ | {"PYTHONPATH": str(extension), "SCENARIO_FOLDER": str(tmp_path)}
+    result = jobs.run_rankle("hunt", *options, "--", *command, cwd=tmp_path, env=variables)
+    report = json.loads(result.stdout)
+    assert report["verdict"] == verdict
+    assert [finding["code"] for finding in report["findings"]] == ["data-race"] * (not twin)

@@ -12,7 +12,7 @@ from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.graph import Drainage, WaitGraph
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Mismatch, Node
-from rankle.model.report import Certainty, Finding, Place, Verdict
+from rankle.model.report import Certainty, Finding, Place, Verdict, doubt_of
 from rankle.model.threads import Frame, WaitKind
 from rankle.model.wording import ranks_do
 
@@ -87,7 +87,7 @@ class Cause:
         return Finding(
             code=explanation.code,
             headline=explanation.headline,
-            certainty=max(limits, key=list(Certainty).index),
+            certainty=max(limits, key=doubt_of),
             culprit_ranks=tuple(sorted(culprits)),
             waiting_ranks=tuple(sorted(waiting - culprits)),
             places=_places(explanation.first_places, everyone, culprits),

@@ -10,8 +10,9 @@ def address_of(end: str) -> str:
     return end.rpartition(":")[0]
 
 
-def is_loopback(end: str) -> bool:
-    return end.startswith(("127.", "[::1]"))
+def is_loopback(address: str) -> bool:
+    """With or without its port."""
+    return address.startswith(("127.", "localhost", "[::1]")) or address == "::1"
 
 
 class Links:

@@ -12,7 +12,7 @@ from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Mismatch
 from rankle.analysis.reading import Judged
 from rankle.knowledge import catalog, gloo, torch
-from rankle.model.report import Certainty, Finding, Verdict
+from rankle.model.report import Certainty, Finding, Verdict, doubt_of
 from rankle.model.threads import CallKind, WaitKind
 from rankle.model.wording import listed
 
@@ -37,7 +37,7 @@ def within_what_dumps_show(cause: Cause, explanation: Explanation) -> Explanatio
         # Even a recorded call that is unfinished may have been issued without waiting for it.
         return replace(
             explanation,
-            at_most=max(explanation.at_most, Certainty.LIKELY, key=list(Certainty).index),
+            at_most=max(explanation.at_most, Certainty.LIKELY, key=doubt_of),
         )
     blocked = [
         f"{phrases.name(other)} {cause.doing(other)}{phrases.at(other)}"

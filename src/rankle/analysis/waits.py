@@ -23,7 +23,7 @@ from rankle.analysis.partial import unranked_calls, within_what_dumps_show
 from rankle.analysis.reading import Judged
 from rankle.analysis.silent_mismatches import silent_mismatches
 from rankle.analysis.sinks import explain_absence, explain_sink, explain_unfinished
-from rankle.model.report import Certainty, Verdict
+from rankle.model.report import Certainty, Verdict, doubt_of
 from rankle.model.threads import CallKind, Motion, WaitKind
 
 _GRAVITY = (Verdict.FAILURE, Verdict.DEADLOCK, Verdict.STALL, Verdict.INCONCLUSIVE)
@@ -170,6 +170,6 @@ def _explain(cause: Cause) -> Explanation:
 
 def _weight(judged: Judged) -> tuple[int, int, int, tuple[int, ...]]:
     finding = judged.finding
-    certainty = list(Certainty).index(finding.certainty)
+    certainty = doubt_of(finding.certainty)
     gravity = _GRAVITY.index(judged.verdict)
     return gravity, -len(finding.waiting_ranks), certainty, finding.culprit_ranks

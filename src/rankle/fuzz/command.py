@@ -23,7 +23,7 @@ from rankle.output import Outputs
 from rankle.watch.guard import Stop, guarded
 from rankle.watch.incidents import first_snapshot, new_folder
 
-_CLOSING_SECONDS = 1.5
+_CLOSING_SECONDS = 3.0
 """Kept back for ending the ranks and writing the report."""
 _MARK = "rankle facts: "
 

@@ -24,6 +24,10 @@ class Certainty(str, Enum):
     POSSIBLE = "possible"
 
 
+def doubt_of(certainty: Certainty) -> int:
+    return list(Certainty).index(certainty)
+
+
 class Place(msgspec.Struct, frozen=True):
     rank: int | None
     file: str | None

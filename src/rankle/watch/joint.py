@@ -41,6 +41,7 @@ class _Call(Record, frozen=True):
     leader: str
     piece: Piece
     nonce: str
+    """So that no two calls are equal."""
 
 
 class _Share(Record, frozen=True):

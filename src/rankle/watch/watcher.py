@@ -112,13 +112,14 @@ class Watcher:
         sighting = Sighting(storage.unpacked(notice.snapshot, Unpacker()), notice.report)
         self._reported[identity(notice.report)] = sighting, notice.kept
         self._note_joint(sighting)
-        if notice.should_end:
+        ends = notice.should_end and not self._options.keep
+        if ends:
             self._tell(ENDED_BY_RANKLE)
             end_descendants(os.getpid())
             self._has_ended_job = True
             sighting = self._with_races(sighting)
         complain(f"{notice.report.verdict.value}: {notice.report.summary}; {notice.kept}")
-        if notice.should_end or not self._options.outputs.takes_stdout:
+        if ends or not self._options.outputs.takes_stdout:
             self._options.outputs.write_files(sighting.snapshot, sighting.report)
 
     def _note_joint(self, sighting: Sighting) -> None:

@@ -49,10 +49,6 @@ def quote(clues: Sequence[Clue]) -> str:
     return f"{writers(clues)} printed `{first.text[:200]}` ({first.source}:{first.line})"
 
 
-def is_loopback(address: str) -> bool:
-    return address.startswith(("127.", "localhost")) or address == "::1"
-
-
 class Log:
     def __init__(self, job: Job) -> None:
         self.job = job

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from rankle.analysis.logs.log import Log, is_loopback, number, quote, ranks_of
+from rankle.analysis.links import is_loopback
+from rankle.analysis.logs.log import Log, number, quote, ranks_of
 from rankle.analysis.reading import Standing
 from rankle.knowledge.nccl_warnings import BY_NAME, SLICE_SIZES, NcclWarning, Weight
 from rankle.model.clues import Clue

@@ -1,6 +1,7 @@
 """Jobs that never got going: addresses, the rendezvous, and extensions' build locks."""
 
-from rankle.analysis.logs.log import LARGEST_WORLD, Log, is_loopback, number, quote, ranks_of
+from rankle.analysis.links import is_loopback
+from rankle.analysis.logs.log import LARGEST_WORLD, Log, number, quote, ranks_of
 from rankle.analysis.reading import Standing
 from rankle.model.report import Certainty, Verdict
 from rankle.model.wording import name_ranks, ranks_do
