@@ -235,6 +235,8 @@ EXPORT int pthread_mutex_unlock(pthread_mutex_t *mutex) {
     return result;
 }
 
+extern void __tsan_init(void) __attribute__((weak, visibility("default")));
+
 struct newborn {
     void *(*function)(void *);
     void *argument;
@@ -243,9 +245,13 @@ struct newborn {
 
 static void *begin_thread(void *data) {
     struct newborn newborn = *(struct newborn *)data;
-    free(data);
     become_thread(newborn.number);
-    visit("before its first step", NULL, (uintptr_t)newborn.function + 1);
+    /* Under ThreadSanitizer `function` is the sanitizer's own start, and until that has run, any
+     * call that it intercepts would crash. So there the few bytes are leaked. */
+    if (!__tsan_init) {
+        free(data);
+        visit("before its first step", NULL, (uintptr_t)newborn.function + 1);
+    }
     return newborn.function(newborn.argument);
 }
 
