@@ -157,3 +157,10 @@ def test_hung_ray_job(hosts, start_on):
     GIL.check(report)
     assert report.findings[0].culprit_hosts[0].startswith(socket.gethostname())
     assert hang("idle", "actor-idle").findings[0].culprit_ranks == (1,)
+
+
+def test_launcher_that_waits_for_a_node_is_the_job(hosts, start_on):
+    start_on("node1", torchrun_node(0, "gil_mutex"))
+    wait_until(lambda: attach(hosts, *hosts.via).returncode != 2, "the launcher")
+    report = settle(hosts, "nodes-missing", *hosts.via)
+    assert [gap.what for gap in report.gaps] == ["node node2"]

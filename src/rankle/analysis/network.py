@@ -94,7 +94,8 @@ def _waiters(job: Job, process: Process, link: Link, *, in_any_call: bool) -> li
 
 
 def _end(host: str | None, end: str) -> str:
-    return f"{host} ({address_of(end)})" if host else address_of(end)
+    address = address_of(end)
+    return address if not host else host if host.endswith(address) else f"{host} ({address})"
 
 
 def _finding(job: Job, losses: list[_Loss]) -> Finding:

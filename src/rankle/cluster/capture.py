@@ -54,7 +54,12 @@ class _Capture:
             node: with_movement(snapshot, first[node], _changed(parts[node], later[node]))
             for node, snapshot in self._snapshots(later).items()
         }
-        return self._merged(second) if second else whole  # The job may have ended meanwhile.
+        processes = (process for snapshot in second.values() for process in snapshot.processes)
+        # The job may have ended meanwhile.
+        has_ended = not any(
+            p.threads and (p.rank is not None or not whole.world_size) for p in processes
+        )
+        return whole if has_ended else self._merged(second)
 
     def _first_parts(self) -> dict[str, Part]:
         parts = self._ask(self._engine.nodes(self._request.deadline))

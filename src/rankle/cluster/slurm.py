@@ -1,5 +1,6 @@
 """Reaches the nodes of a Slurm job through steps that overlap its own."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -63,12 +64,14 @@ class Slurm(Engine):
         self, nodes: Sequence[str], words: Sequence[str], deadline: float, size: int
     ) -> dict[str, Reply]:
         commands = {}
+        # A step whose node did not answer would otherwise be listed for as long as the job runs.
+        limit = f"--time={math.ceil(deadline / 60)}"
         for job in {self._allocations[node] for node in nodes}:
             own = [node for node in nodes if self._allocations[node] == job]
             for batch in (own[at : at + size] for at in range(0, len(own), size)):
                 names = ",".join(batch)
                 where = f"--jobid={job}", f"--nodelist={names}", f"--nodes={len(batch)}"
-                commands[names] = [*_clean(), "srun", *where, *_STEP, *words]
+                commands[names] = [*_clean(), "srun", *where, *_STEP, limit, *words]
         return {
             node: _own_share(reply, node)
             for names, reply in fanout.run_here(commands, deadline).items()

@@ -43,7 +43,16 @@ def survey(scope: Scope, match: str | None) -> list[Piece]:
         or any(_starts_ranks(member.arguments) for member in members)
         or (piece.program.startswith(ray.ACTOR_TITLE) and piece.program in actors)
     ]
-    return [piece for piece in pieces if piece.is_near] or pieces
+    near = [piece for piece in pieces if piece.is_near]
+    return near or [piece for piece in pieces if match or not _is_another_hosts(piece)]
+
+
+def _is_another_hosts(piece: Piece) -> bool:
+    """A network namespace without a pid namespace is no container, but a host on this kernel."""
+    with contextlib.suppress(OSError):
+        shares_pids = os.readlink(f"/proc/{piece.root}/ns/pid") == os.readlink("/proc/self/ns/pid")
+        return shares_pids and piece.network != procfs.network_of(os.getpid())
+    return False
 
 
 def piece_of(members: Sequence[Member]) -> Piece:
