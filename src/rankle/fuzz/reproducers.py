@@ -17,7 +17,7 @@ from rankle.watch.guard import Stop
 from rankle.watch.hangs import Patience, Sighting
 
 _RUNS = 5
-_MORE_REPEATS = 200
+_FEW_REPEATS, _MORE_REPEATS = 20, 200
 
 
 @dataclass
@@ -37,6 +37,10 @@ class Found:
     failures: int = 0
     diagnosis: Sighting | None = None
     """Of the script's first failure, which points at the script's own lines."""
+
+    @property
+    def is_elusive(self) -> bool:
+        return self.program.repeats > _FEW_REPEATS
 
     @property
     def script(self) -> Path:
@@ -66,14 +70,18 @@ def write_script(found: Found, backend: Backend) -> None:
 
 
 def measure(found: Found, backend: Backend, start_seconds: float, stop: Stop) -> None:
-    """Raises `OutOfTime`. A script that passes at first is made to loop."""
-    if found.program.repeats > 1:
-        found.program = replace(found.program, repeats=_MORE_REPEATS)
+    """Raises `OutOfTime`. A script that passes once is made to loop for longer."""
+    operations = found.program.keeping(range(len(found.program.operations))).operations
+    # Whether two calls overlap is a matter of timing, which differs on a reader's machine.
+    overlaps = any(operation.wait_after for operation in operations)
+    repeats = _MORE_REPEATS if found.program.repeats > 1 else _FEW_REPEATS if overlaps else 1
+    found.program = Program(operations, repeats)
     while found.runs < _RUNS:
         write_script(found, backend)
         outcome = _run(found, backend, start_seconds, stop)
-        if outcome is None and found.runs == 0 and found.program.repeats == 1:
+        if outcome is None and not found.is_elusive:
             found.program = replace(found.program, repeats=_MORE_REPEATS)
+            found.runs = found.failures = 0
             continue
         found.runs += 1
         found.failures += outcome is not None

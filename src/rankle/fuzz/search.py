@@ -151,7 +151,7 @@ class Search:
         reproducers.measure(found, self.backend, self._ranks.start_seconds, self._stop)
         # Banning a call for what it does only in a loop would hide its other faults.
         patterns = list(map(Pattern.of, found.program.operations))
-        self._generator.avoid(patterns * min(2, found.program.repeats))
+        self._generator.avoid(patterns * (2 if found.is_elusive else 1))
         if found.is_reduced:
             self._generator.suspect(found.failure.signature, found.program)
 
