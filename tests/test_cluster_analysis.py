@@ -6,7 +6,7 @@ import json
 
 import pytest
 import synthetic
-from builders import asleep, calls, in_call, job, rank, receiving
+from builders import asleep, at, calls, in_call, job, rank, receiving
 from hypothesis import given
 from hypothesis import strategies as st
 from jobs import run_rankle
@@ -22,7 +22,7 @@ from rankle.cluster.parts import PROTOCOL, Part, part_lines, parts_in
 from rankle.model.endings import Ending
 from rankle.model.pieces import Piece
 from rankle.model.snapshot import Group, Link, State
-from rankle.model.threads import Frame, Motion, Raised, Wait, WaitKind
+from rankle.model.threads import Frame, Motion, Party, Raised, Wait, WaitKind
 from rankle.render.terminal import write_report
 
 A, B, STRANGER = "10.0.0.1:5000", "10.0.0.2:6000", "192.0.2.9:443"
@@ -188,3 +188,17 @@ def test_culprit_among_thousands_is_found_and_the_report_fits_a_screen(tmp_path)
     write_report(report, text)
     assert len(text.getvalue().splitlines()) <= 24
     assert len(report.stacks) <= 4
+
+
+def test_same_deadlock_in_many_ranks_is_one_finding():
+    def deadlocked(number):
+        def waits(tid, line):
+            wait = Wait(WaitKind.MUTEX, "a mutex", (Party(100 + number, tid),), observed=True)
+            return {"python": at(line), "motion": Motion.STILL, "wait": wait}
+
+        return rank(number, waits(9, 1), waits(100 + number, 2) | {"tid": 9})
+
+    ranks = [reducing(number) if number % 2 else deadlocked(number) for number in range(6)]
+    [finding] = rankle.diagnose(job(*ranks)).findings
+    assert (finding.culprit_ranks, finding.waiting_ranks) == ((0, 2, 4), (1, 3, 5))
+    assert "the same has happened in ranks 2, 4" in finding.evidence

@@ -12,27 +12,10 @@ from rankle.analysis.nodes import Actor, Anyone, Difference, Meeting, Mismatch, 
 from rankle.knowledge import catalog, gloo, torch
 from rankle.model.ranks import Ranks
 from rankle.model.snapshot import DEFAULT_GROUP, Collective, State
-from rankle.model.threads import Call, CallKind, Motion, WaitKind
+from rankle.model.threads import Call, CallKind
 
-# The ways in which communication libraries themselves wait.
-_PART_OF_A_CALL = (
-    *(None, WaitKind.NATIVE, WaitKind.SPIN),
-    *(WaitKind.SLEEP, WaitKind.SOCKET, WaitKind.POLL),
-)
 _THROUGH_THE_STORE = (CallKind.RENDEZVOUS, CallKind.NEW_GROUP, CallKind.STORE)
 _TRANSFERRING = 0.05
-
-
-def blocked_call(actor: Actor) -> Call | None:
-    """The call that the thread stayed inside while it was watched."""
-    call, motion, history = actor.call, actor.thread.motion, actor.process.history
-    if call is None or actor.halted or actor.wait_kind not in _PART_OF_A_CALL:
-        return None
-    if motion in (Motion.STILL, Motion.UNKNOWN) or call.kind is CallKind.RENDEZVOUS:
-        return call
-    recorded = history and not history.advanced and not all(c.finished for c in history.calls)
-    polls = call.polls or call.kind is CallKind.NEW_GROUP or recorded
-    return call if motion is Motion.REPEATING and polls else None
 
 
 def is_transferring(job: Job, rank: int) -> bool:
@@ -53,7 +36,7 @@ class CallNeeds:
         self._calls: dict[int, list[tuple[Actor, Call]]] = defaultdict(list)
         for actor in job.actors:
             is_rank = actor.rank is not None and job.ranks.get(actor.rank) is actor.process
-            if is_rank and actor.rank is not None and (call := blocked_call(actor)):
+            if is_rank and actor.rank is not None and (call := actor.blocked_call):
                 self._calls[actor.rank].append((actor, call))
         self._mpi = MpiNeeds(job, needs, self._calls, self._speaker)
 

@@ -8,13 +8,12 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from rankle.analysis import phrases
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.graph import Drainage, WaitGraph
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Mismatch, Node
 from rankle.model.report import Certainty, Finding, Place, Verdict, doubt_of
 from rankle.model.threads import Frame, WaitKind
-from rankle.model.wording import ranks_do
+from rankle.model.wording import name_ranks, ranks_do
 
 _MOST_STEPS = 10
 _MOST_AT_ONE_LINE = 2
@@ -43,10 +42,12 @@ class Cause:
     drainage: Drainage[Node]
     root: list[Node]
     is_cycle: bool = False
+    twins: Sequence[Node] = ()
+    """The nodes of other cycles, in other ranks, that are just like the root."""
     upstream: list[Node] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.upstream = self.drainage.upstream(self.root)
+        self.upstream = self.drainage.upstream([*self.root, *self.twins])
 
     @cached_property
     def actors(self) -> list[Actor]:
@@ -58,17 +59,17 @@ class Cause:
 
     @cached_property
     def ranks(self) -> set[int]:
-        return {actor.rank for actor in self.actors if actor.rank is not None}
+        return _ranks_of(self.actors)
 
     @cached_property
     def waiting_ranks(self) -> set[int]:
         """Those outside the root."""
-        return {actor.rank for actor in self.victims if actor.rank is not None} - self.ranks
+        return _ranks_of(self.victims) - self.ranks
 
     @cached_property
     def awaited(self) -> bool:
         """Whether another rank waits for the root."""
-        return bool(self.waiting_ranks) or any(map(blocked_call, self.victims))
+        return bool(self.waiting_ranks) or any(actor.blocked_call for actor in self.victims)
 
     @property
     def stuck(self) -> bool:
@@ -79,6 +80,10 @@ class Cause:
 
     def finding(self, explanation: Explanation) -> Finding:
         culprits = {rank for rank in explanation.culprits if rank is not None}
+        facts = list(explanation.facts)
+        if twins := _ranks_of(self.twins) - self.ranks:
+            facts.append(f"the same has happened in {name_ranks(twins)}")
+            culprits |= twins if culprits else set()
         everyone = sorted([*self.actors, *self.victims], key=lambda a: a.rank not in culprits)
         needs = (self.graph.needs.get(node) for node in (*self.root, *self.upstream))
         inferred = any(need and not need.observed for need in needs)
@@ -91,7 +96,7 @@ class Cause:
             culprit_ranks=tuple(sorted(culprits)),
             waiting_ranks=tuple(sorted(waiting - culprits)),
             places=_places(explanation.first_places, everyone, culprits),
-            evidence=(*explanation.facts, *self._chain(everyone)),
+            evidence=(*facts, *self._chain(everyone)),
             help=explanation.help,
             permanent=self.stuck,
         )
@@ -130,6 +135,10 @@ class Cause:
         through = (self.graph.needs.get(node) for node in need.on if isinstance(node, Mismatch))
         observed = need.observed and all(each is None or each.observed for each in through)
         return "" if observed else " (inferred)"
+
+
+def _ranks_of(nodes: Iterable[Node]) -> set[int]:
+    return {node.rank for node in nodes if isinstance(node, Actor) and node.rank is not None}
 
 
 def _in_order(actor: Actor) -> tuple[int, int, int]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 from rankle.analysis import phrases
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.divergence import branch_facts, minority
 from rankle.analysis.mpi_cycles import explain_mpi_cycle
@@ -49,7 +48,7 @@ def _deadlock(cause: Cause, code: str, headline: str, advice: str, *facts: str) 
 
 
 def _waiting_for(cause: Cause, *kinds: WaitKind) -> list[Actor]:
-    return [a for a in cause.actors if a.wait_kind in kinds and not blocked_call(a)]
+    return [a for a in cause.actors if a.wait_kind in kinds and not a.blocked_call]
 
 
 def _holders(cause: Cause, waiter: Actor) -> list[Actor]:
@@ -57,7 +56,7 @@ def _holders(cause: Cause, waiter: Actor) -> list[Actor]:
 
 
 def _in_calls(cause: Cause, *kinds: CallKind) -> list[Actor]:
-    return [a for a in cause.actors if (call := blocked_call(a)) and call.kind in kinds]
+    return [a for a in cause.actors if (call := a.blocked_call) and call.kind in kinds]
 
 
 def _taken_facts(cause: Cause) -> list[str]:
@@ -112,7 +111,7 @@ def _full_pipe(cause: Cause) -> Explanation | None:
 def _lock_across_call(cause: Cause) -> Explanation | None:
     for waiter in _waiting_for(cause, *_LOCKS):
         for holder in _holders(cause, waiter):
-            if (call := blocked_call(holder)) and (wait := waiter.thread.wait):
+            if (call := holder.blocked_call) and (wait := waiter.thread.wait):
                 on_file = wait.kind is WaitKind.FILE_LOCK
                 lock = f"the lock on {wait.what}" if on_file else wait.what
                 blocked = {a.rank or 0 for a in _waiting_for(cause, wait.kind)}

@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import replace
 
 from rankle.analysis import phrases
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.nodes import Actor
 from rankle.knowledge import catalog
@@ -54,7 +53,7 @@ def with_exception(cause: Cause, explanation: Explanation) -> Explanation:
     subject = (
         ranks_do(ranks, phrase) if first.leads_rank and ranks else f"{phrases.name(first)} {phrase}"
     )
-    now = f"waits in `{call.operation}`" if (call := blocked_call(first)) else cause.doing(first)
+    now = f"waits in `{call.operation}`" if (call := first.blocked_call) else cause.doing(first)
     return Explanation(
         "uncaught-exception" if raised.uncaught else "swallowed-exception",
         Verdict.FAILURE if raised.uncaught else explanation.verdict,

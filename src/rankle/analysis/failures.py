@@ -26,12 +26,12 @@ def failure_findings(job: Job) -> list[Finding]:
     failed = _in_order(list(filter(_has_failed, job.snapshot.processes)), job)
     failed = [each for each in failed if each.role is not Role.LAUNCHER] or failed
     origins: dict[Hashable, list[Process]] = defaultdict(list)
-    victims = []
+    victims, firsts = [], _first_to_be_ended(failed)
     for process in failed:
         if (
             symptom_of(process)
             or _followed_a_time_out(job, process)
-            or (_was_torn_down(process) and not _is_first(process, failed))
+            or (_was_torn_down(process) and id(process) not in firsts)
         ):
             victims.append(process)
         else:
@@ -114,24 +114,24 @@ def _was_torn_down(process: Process) -> bool:
     return silent and (process.exit_status in _TEARDOWN or process.exit_status is None)
 
 
-def _is_first(process: Process, failed: Sequence[Process]) -> bool:
-    """A launcher ends the rest only after one has failed. Errors about a lost peer come after."""
-    others = [each for each in failed if each is not process]
-    if process.exit_status == -signal.SIGKILL and all(
-        symptom_of(each) is Symptom.PEER_LOST or _was_torn_down(each) for each in others
-    ):
-        return not any(
-            each.exit_status == -signal.SIGTERM and _time_of(each) < _time_of(process)
-            for each in others
-            if each.host == process.host or process.source
-        )
-    first = process is failed[0] and _ending(process).at is not None
+def _first_to_be_ended(failed: Sequence[Process]) -> set[int]:
+    """The ids of objects. A launcher ends the rest only after one has failed."""
+    firsts = set()
+    # Errors about a lost peer come after the loss.
+    if all(symptom_of(each) is Symptom.PEER_LOST or _was_torn_down(each) for each in failed):
+        warned: dict[str, tuple[bool, float]] = {}
+        for each in (each for each in failed if each.exit_status == -signal.SIGTERM):
+            warned.setdefault("" if each.source else each.host, _time_of(each))
+        for each in (each for each in failed if each.exit_status == -signal.SIGKILL):
+            warning = warned.get("" if each.source else each.host)
+            if warning is None or not warning < _time_of(each):
+                firsts.add(id(each))
     # In a log, all ranks ending on SIGTERM says that the job was stopped, not by which of them.
-    return (
-        first
-        and process.role is not Role.LAUNCHER
-        and not (process.source and process.exit_status != -signal.SIGKILL)
-    )
+    for first in failed[:1]:
+        is_telling = not first.source or first.exit_status == -signal.SIGKILL
+        if is_telling and _ending(first).at is not None and first.role is not Role.LAUNCHER:
+            firsts.add(id(first))
+    return firsts
 
 
 def _signature(process: Process) -> Hashable:

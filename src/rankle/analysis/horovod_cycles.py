@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import replace
 
 from rankle.analysis import phrases
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.divergence import branch_facts, fork_between, minority
 from rankle.analysis.mismatches import EVEN_SIDES
@@ -19,9 +18,7 @@ _Camps = list[tuple[tuple[str | None, str], list[Actor]]]
 
 
 def explain_horovod_cycle(cause: Cause) -> Explanation | None:
-    waiters = [
-        a for a in cause.actors if (call := blocked_call(a)) and horovod.is_handle_wait(call)
-    ]
+    waiters = [a for a in cause.actors if (call := a.blocked_call) and horovod.is_handle_wait(call)]
     loops = [actor for actor in cause.actors if horovod.runs_loop(actor.thread)]
     if waiters and loops and loops[0].wait_kind is WaitKind.GIL:
         return _gil(cause, waiters[0], loops[0])

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.graph import Need
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Anyone, Meeting, Node
@@ -20,7 +19,7 @@ class HorovodNeeds:
         self._submitters: dict[int, Node] = {}
         for rank, process in job.ranks.items():
             for actor in job.actors_of(process):
-                if (call := blocked_call(actor)) and horovod.is_handle_wait(call):
+                if (call := actor.blocked_call) and horovod.is_handle_wait(call):
                     self._waiters[rank].append((actor, call))
                 elif not actor.is_main and horovod.runs_loop(actor.thread):
                     self._loops.setdefault(rank, actor)
@@ -42,7 +41,7 @@ class HorovodNeeds:
     def _add_round(self) -> None:
         """While one loop stands still, no other can finish its round."""
         exchanging = {
-            rank: call for rank, loop in self._loops.items() if (call := blocked_call(loop))
+            rank: call for rank, loop in self._loops.items() if (call := loop.blocked_call)
         }
         if not exchanging:
             return

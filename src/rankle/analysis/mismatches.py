@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rankle.analysis import phrases
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.divergence import branch_facts, fork_between, hidden_advice, minority
 from rankle.analysis.nodes import Actor, Difference, Mismatch, Side
@@ -106,7 +105,7 @@ def _skipped_reduction(one: Actor, other: Actor) -> str | None:
 
 def explain_crossed_calls(cause: Cause, explanation: Explanation) -> Explanation:
     """Adds, to a cycle of calls between ranks, what the ranks' places in their code say."""
-    if not all(actor.leads_rank and blocked_call(actor) for actor in cause.actors):
+    if not all(actor.leads_rank and actor.blocked_call for actor in cause.actors):
         return explanation
     if pipeline := _uneven_pipeline(cause):
         return pipeline

@@ -1,7 +1,6 @@
 """Findings for cycles that mean something of their own in MPI."""
 
 from rankle.analysis import phrases
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.divergence import branch_facts, minority
 from rankle.analysis.mpi_needs import communicator_of, sends_of
@@ -26,7 +25,7 @@ _LEAVING = (
 
 
 def explain_mpi_cycle(cause: Cause) -> Explanation | None:
-    calls = {a: call for a in cause.actors if (call := blocked_call(a)) and call.mpi}
+    calls = {a: call for a in cause.actors if (call := a.blocked_call) and call.mpi}
     if len(calls) < len(cause.actors):
         return None
     finalised = [actor for actor, call in calls.items() if call.operation == mpi.FINALIZE]

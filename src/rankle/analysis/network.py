@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from rankle.analysis import phrases
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.job import Job
 from rankle.analysis.links import address_of
 from rankle.analysis.nodes import Actor
@@ -88,7 +87,7 @@ def _waiters(job: Job, process: Process, link: Link, *, in_any_call: bool) -> li
     return [
         actor
         for actor in job.actors_of(process)
-        if (in_any_call and blocked_call(actor))
+        if (in_any_call and actor.blocked_call)
         or (actor.is_main and actor.thread.wait and actor.thread.wait.socket == link.remote)
     ]
 
@@ -115,7 +114,7 @@ def _finding(job: Job, losses: list[_Loss]) -> Finding:
         facts.append("both hosts are up, and a hung process would still acknowledge its data")
     else:
         facts.append("the other end was not seen: it may be cut off, or its host may be down")
-    waiting = [actor for actor in job.leads if actor.rank is not None and blocked_call(actor)]
+    waiting = [actor for actor in job.leads if actor.rank is not None and actor.blocked_call]
     first = _waiters(job, losses[0].sender, losses[0].link, in_any_call=True)
     return Finding(
         code="network-fault",

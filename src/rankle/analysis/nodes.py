@@ -6,7 +6,13 @@ from functools import cached_property
 
 from rankle.knowledge import catalog, glibc
 from rankle.model.snapshot import Process, Role, State
-from rankle.model.threads import Call, CallKind, Frame, Thread, WaitKind
+from rankle.model.threads import Call, CallKind, Frame, Motion, Thread, WaitKind
+
+# The ways in which communication libraries themselves wait.
+_PART_OF_A_CALL = (
+    *(None, WaitKind.NATIVE, WaitKind.SPIN),
+    *(WaitKind.SLEEP, WaitKind.SOCKET, WaitKind.POLL),
+)
 
 
 @dataclass(eq=False)
@@ -40,6 +46,18 @@ class Actor:
     @cached_property
     def call(self) -> Call | None:
         return catalog.call_of(self.thread)
+
+    @cached_property
+    def blocked_call(self) -> Call | None:
+        """The call that the thread stayed inside while it was watched."""
+        call, motion, history = self.call, self.thread.motion, self.process.history
+        if call is None or self.halted or self.wait_kind not in _PART_OF_A_CALL:
+            return None
+        if motion in (Motion.STILL, Motion.UNKNOWN) or call.kind is CallKind.RENDEZVOUS:
+            return call
+        recorded = history and not history.advanced and not all(c.finished for c in history.calls)
+        polls = call.polls or call.kind is CallKind.NEW_GROUP or recorded
+        return call if motion is Motion.REPEATING and polls else None
 
     @cached_property
     def duty(self) -> str:

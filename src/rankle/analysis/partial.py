@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rankle.analysis import phrases
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.divergence import fork_between
 from rankle.analysis.job import Job
@@ -91,11 +90,7 @@ def unranked_calls(job: Job) -> Iterator[Judged]:
     """Stacks without rank numbers can still show that processes are in different collectives."""
     camps: dict[str, list[Actor]] = defaultdict(list)
     for actor in job.leads:
-        if (
-            actor.rank is None
-            and (call := blocked_call(actor))
-            and call.kind is CallKind.COLLECTIVE
-        ):
+        if actor.rank is None and (call := actor.blocked_call) and call.kind is CallKind.COLLECTIVE:
             camps[call.operation].append(actor)
     if len(camps) < 2:
         return

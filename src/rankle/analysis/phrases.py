@@ -5,7 +5,6 @@ import shlex
 import signal
 from functools import lru_cache
 
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.graph import WaitGraph
 from rankle.analysis.nodes import Absentee, Actor, Anyone, Meeting, Mismatch, Node
 from rankle.knowledge import catalog, cpython, glibc, horovod, torch, torch_parallel
@@ -123,7 +122,7 @@ def call_number(group: str | None, sequence: int | None, member: Process | None 
 
 def inside(actor: Actor) -> str:
     """Names the framework's function that made the call which a thread waits in."""
-    hidden = catalog.hidden_call(actor.thread.python) if blocked_call(actor) else None
+    hidden = catalog.hidden_call(actor.thread.python) if actor.blocked_call else None
     return f", inside {hidden.name}" if hidden else ""
 
 
@@ -151,7 +150,7 @@ def doing(actor: Actor, graph: WaitGraph[Node]) -> str:
         return "is held by a debugger" if traced else "is stopped by a signal"
     need = graph.needs.get(actor)
     targets = list(need.on) if need else []
-    if blocked_call(actor):
+    if actor.blocked_call:
         return _in_call(actor, targets)
     keeps_gil = actor.thread.gil is Gil.HOLDS and actor.thread.motion in (
         Motion.STILL,

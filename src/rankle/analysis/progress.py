@@ -5,7 +5,7 @@ import itertools
 
 from msgspec.structs import replace
 
-from rankle.analysis.call_needs import blocked_call, is_transferring
+from rankle.analysis.call_needs import is_transferring
 from rankle.analysis.cause import Cause
 from rankle.analysis.job import Job
 from rankle.analysis.mpi_needs import others_account_for_traffic
@@ -36,7 +36,7 @@ def sign_of_health(cause: Cause) -> str | None:
         if sign := takes_part(cause.job, rank, concerned):
             return sign
     # Ranks that have done their work are not held up by one that is still at its own.
-    calls = filter(None, map(blocked_call, cause.victims))
+    calls = filter(None, (actor.blocked_call for actor in cause.victims))
     only_finished = {call.operation for call in calls} == {mpi.FINALIZE}
     if cause.awaited and not only_finished:
         return None
@@ -45,7 +45,7 @@ def sign_of_health(cause: Cause) -> str | None:
 
 def _is_starting_up(cause: Cause) -> bool:
     """Lightning's rank 0 starts the others only when it is itself ready to meet them."""
-    calls = {call.kind for call in map(blocked_call, cause.victims) if call}
+    calls = {call.kind for call in (actor.blocked_call for actor in cause.victims) if call}
     threads = [actor.thread for actor in cause.actors]
     importing = all(t.wait is None and cpython.is_importing_library(t.python) for t in threads)
     # One look can catch a rank in a long native step of an import that its peers show to go on.
@@ -65,7 +65,9 @@ def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) 
     if any(_exchanges(actor) for actor in actors if actor.thread.tid not in aside):
         return _MESSAGES
     talkers = [a for a in actors if a.thread.mpi_traffic and a.thread.tid not in aside]
-    if talkers and not (all(map(blocked_call, talkers)) and others_account_for_traffic(job)):
+    if talkers and not (
+        all(actor.blocked_call for actor in talkers) and others_account_for_traffic(job)
+    ):
         return _MESSAGES
     if is_transferring(job, rank) and not (process.history and process.history.advanced):
         return "data was being transferred while the job was watched"
@@ -82,7 +84,7 @@ def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) 
 def _exchanges(actor: Actor) -> bool:
     in_call = actor.thread.python and actor.call and actor.call.kind in _DATA_CALLS
     ran = actor.thread.motion not in (Motion.STILL, Motion.UNKNOWN)
-    return bool(in_call) and ran and not blocked_call(actor)
+    return bool(in_call) and ran and not actor.blocked_call
 
 
 def _without(history: History, threads: set[int], watched_for: float) -> History:

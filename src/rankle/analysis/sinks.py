@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 
 from rankle.analysis import phrases
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.divergence import branch_facts, fork_between
 from rankle.analysis.mismatches import UNEVEN_ADVICE
@@ -138,7 +137,7 @@ def _while_others_wait(cause: Cause) -> str:
     """Names the call that is nearest to the root."""
     waiting: dict[str, set[int]] = defaultdict(set)
     for actor in cause.victims:
-        if (call := blocked_call(actor)) and actor.rank in cause.waiting_ranks:
+        if (call := actor.blocked_call) and actor.rank in cause.waiting_ranks:
             meetings = (n for n in cause.graph.blamed_by(actor) if isinstance(n, Meeting))
             waiting[next(meetings, call).operation].add(actor.rank or 0)
     for operation, ranks in waiting.items():

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from rankle.analysis import progress
-from rankle.analysis.call_needs import CallNeeds, blocked_call
+from rankle.analysis import phrases, progress
+from rankle.analysis.call_needs import CallNeeds
 from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.cycles import explain_cycle
 from rankle.analysis.exceptions import with_exception
@@ -64,7 +64,7 @@ def build_graph(job: Job) -> WaitGraph[Node]:
     needs: dict[Node, Need[Node]] = {}
     for actor in job.actors:
         has_call_need = actor.leads_rank and job.ranks.get(actor.rank or 0) is actor.process
-        if has_call_need and blocked_call(actor):
+        if has_call_need and actor.blocked_call:
             continue
         if not actor.halted and (need := local_need(job, actor)):
             needs[actor] = need
@@ -81,7 +81,7 @@ def leads_of(job: Job) -> list[Actor]:
     stand_ins = [
         actor
         for actor in job.actors
-        if actor.thread.python and not actor.is_main and blocked_call(actor)
+        if actor.thread.python and not actor.is_main and actor.blocked_call
         if job.actors_of(actor.process)[0].thread.motion is not Motion.MOVING
     ]
     return [*job.leads, *stand_ins]
@@ -94,10 +94,11 @@ def stuck_on_locks(job: Job, graph: WaitGraph[Node]) -> list[Actor]:
 def _causes(job: Job, graph: WaitGraph[Node], drainage: Drainage[Node]) -> Iterator[Cause]:
     """Ranks that are roots for the same reason, at the same place, make one cause."""
     alike: dict[Hashable, list[Node]] = defaultdict(list)
+    cycles: dict[Hashable, list[list[Node]]] = defaultdict(list)
     for root in drainage.roots():
         node = root[0]
         if len(root) > 1 or node in drainage.edges[node]:
-            yield Cause(job, graph, drainage, root, is_cycle=True)
+            cycles[_shape(root), node in graph.stuck].append(root)
         elif isinstance(node, Actor):
             awaited = bool(drainage.waiters.get(node))
             state = node.wait_kind, node.process.state, node in graph.stuck, awaited
@@ -108,13 +109,22 @@ def _causes(job: Job, graph: WaitGraph[Node], drainage: Drainage[Node]) -> Itera
             alike[node.fate, node.process and node.process.exit_status].append(node)
         else:
             yield Cause(job, graph, drainage, root)
+    for first, *others in cycles.values():
+        yield Cause(job, graph, drainage, first, True, [node for root in others for node in root])
     for nodes in alike.values():
         yield Cause(job, graph, drainage, nodes)
 
 
+def _shape(cycle: list[Node]) -> Hashable:
+    """Equal for cycles whose threads wait in the same way at the same lines."""
+    actors = [node for node in cycle if isinstance(node, Actor)]
+    waits = ((a.frame or phrases.native_frame(a), a.wait_kind, a.thread.raised) for a in actors)
+    return len(cycle), frozenset(waits)
+
+
 def _background_deadlocks(job: Job, graph: WaitGraph[Node], known: list[Cause]) -> list[Cause]:
     """Threads can deadlock while the main thread polls or sleeps, and so does not lead to them."""
-    explained = {node for cause in known for node in cause.root}
+    explained = {node for cause in known for node in (*cause.root, *cause.twins)}
     return [
         cause
         for cause in _causes(job, graph, graph.drains(stuck_on_locks(job, graph)))
@@ -162,7 +172,7 @@ def _explain(cause: Cause) -> Explanation:
     if isinstance(node, Meeting):
         return explain_unfinished(node.operation)
     # Work of its own, such as a kernel on a GPU, holds the others up like any other delay.
-    call, is_live = blocked_call(cause.actors[0]), not cause.job.snapshot.from_files
+    call, is_live = cause.actors[0].blocked_call, not cause.job.snapshot.from_files
     if call and not (is_live and call.kind is CallKind.PENDING and cause.waiting_ranks):
         return explain_unfinished(call.operation)
     return explain_sink(cause)

@@ -20,9 +20,7 @@ def summarise(search: Search) -> FuzzReport:
     """Raises `RankleError`."""
     backend = search.backend
     # A crash that a script repeats is worth more than a hang that came once.
-    found = sorted(
-        search.found.values(), key=lambda f: (not f.failures, f.is_elusive, -f.failures)
-    )
+    found = sorted(search.found.values(), key=lambda f: (not f.failures, f.is_elusive, -f.failures))
     findings = tuple(_finding(each, search) for each in found)
     subject = f"{backend.name} ({backend.module} {backend.facts['version']})"
     passed = f"{search.programs:,} programs of {search.operations:,} operations passed"

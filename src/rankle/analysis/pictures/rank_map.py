@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from rankle.analysis.call_needs import blocked_call
 from rankle.analysis.job import Job
 from rankle.model.pictures import Host, Standing
 from rankle.model.report import Report, Verdict
@@ -31,7 +30,7 @@ def hosts_of(job: Job, report: Report) -> tuple[Host, ...]:
             return Standing.UNSEEN
         if report.verdict is Verdict.HEALTHY:
             return Standing.RUNNING
-        if blocked_call(main):
+        if main.blocked_call:
             return Standing.WAITING
         is_free = main.wait_kind in (None, WaitKind.SLEEP) and not main.halted
         return Standing.RUNNING if is_free else Standing.BLOCKED
