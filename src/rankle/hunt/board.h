@@ -18,6 +18,8 @@ struct site {
     uint32_t micros;
     uint32_t most; /* Pauses in the whole run. */
     uint32_t half; /* Picks half of the threads, or with 0 all. */
+    uint32_t skip; /* So many visits pass first. */
+    uint32_t unused;
     /* What happened. */
     _Atomic uint32_t visits;
     _Atomic uint32_t pauses;

@@ -13,7 +13,7 @@ from rankle.watch.messages import preload_library
 
 _SITES, _TEXT_BYTES, _TEXT_PER_SITE = 1 << 14, 16 << 20, 4096
 _HEADER = struct.Struct("=QqdIIIIIIII")
-_SITE = struct.Struct("=QIIIIIIIIIIiI")
+_SITE = struct.Struct("=QIIIII4xIIIIIIiI")
 _SITES_AT = _HEADER.size + 4 * _SITES
 _TEXT_AT = _SITES_AT + _SITE.size * _SITES
 
@@ -63,12 +63,8 @@ class Board:
                 while slot in taken:
                     slot = (slot + 1) % _SITES
                 taken.add(slot)
-                order = (
-                    int(pause.chance * (1 << 31)),
-                    _micros(pause.seconds),
-                    pause.most,
-                    pause.half,
-                )
+                chance, micros = int(pause.chance * (1 << 31)), _micros(pause.seconds)
+                order = chance, micros, pause.most, pause.half, pause.skip
                 entry = _SITE.pack(pause.site, *order, *[0] * 8)
                 os.pwrite(file.fileno(), entry, _SITES_AT + slot * _SITE.size)
             now = time.monotonic_ns() // 1000

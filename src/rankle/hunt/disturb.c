@@ -91,8 +91,8 @@ static int is_in_half(uint32_t half, uint32_t of_thread) {
 }
 
 static uint32_t planned(struct site *site) {
-    if (!site->micros || site->pauses >= site->most || !is_in_half(site->half, thread) ||
-        next_random() >> 33 >= site->chance) {
+    if (!site->micros || site->pauses >= site->most || site->visits <= site->skip ||
+        !is_in_half(site->half, thread) || next_random() >> 33 >= site->chance) {
         return 0;
     }
     /* Two threads that pause for equally long would keep their order. */
@@ -122,7 +122,7 @@ uint32_t pause_for(struct site *site) {
 }
 
 static void in_forked_child(void) {
-    process = ++board->processes;
+    process = board->processes++;
     threads_started = thread = random_state = 0;
 }
 
@@ -145,7 +145,7 @@ __attribute__((constructor)) static void start(void) {
             const char *value = getenv(rank_variables[i]);
             rank = value ? atoi(value) : -1;
         }
-        uint32_t number = ++mapped->processes;
+        uint32_t number = mapped->processes++;
         process = rank >= 0 ? (uint32_t)rank : number;
         board = mapped;
         pthread_atfork(NULL, NULL, in_forked_child);

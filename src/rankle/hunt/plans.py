@@ -20,6 +20,8 @@ class Pause(Record, frozen=True):
     chance: float = 1.0
     half: int = 0
     """Picks the half of the threads that pause, or with 0 all."""
+    skip: int = 0
+    """So many visits pass first."""
 
 
 class Starvation(Record, frozen=True):
@@ -48,7 +50,7 @@ class Plan(Record, frozen=True):
     def is_sound(self) -> bool:
         """A plan from a file may hold anything."""
         spell = self.starvation or Starvation(0, 0, 0)
-        words = [self.seed, spell.half, *(n for p in self.pauses for n in (p.most, p.half))]
+        words = [self.seed, spell.half, *(n for p in self.pauses for n in (p.most, p.half, p.skip))]
         shares = [spell.seconds, self.switch_interval, *(p.seconds for p in self.pauses)]
         return (
             all(0 <= word < 1 << 32 for word in words)

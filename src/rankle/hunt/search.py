@@ -131,7 +131,9 @@ def _pause(key: int, site: Site, share: float, half: int, chance: random.Random)
     affordable = max(1, int(share / _SHORTEST_PAUSE))
     most = min(site.visits, affordable, chance.choice((1, 3, 8, 24)))
     seconds = min(LONGEST_PAUSE, share / most * chance.uniform(0.3, 1.7))
-    return Pause(key, seconds, most, min(1.0, most * 2 / site.visits), half)
+    # Or the first to come would use up the pauses, and the last rank or step would never get one.
+    skip = chance.choice((0, chance.randint(0, site.visits - most), site.visits - most))
+    return Pause(key, seconds, most, min(1.0, most * 2 / (site.visits - skip)), half, skip)
 
 
 def what_happened(plan: Plan, visits: Sequence[Visit]) -> Plan:
@@ -156,6 +158,7 @@ def _varied(plan: Plan, chance: random.Random) -> Plan:
     changes: tuple[dict[str, float], ...] = (
         {"half": _some_half(chance)},
         {"half": 0, "chance": 1.0},
+        {"skip": 0},
         *({"seconds": min(LONGEST_PAUSE, 2 * each.seconds)} for each in plan.pauses),
         *(
             {"seconds": p.seconds / 2, "most": 3 * p.most, "chance": min(1.0, 3 * p.chance)}
