@@ -4,10 +4,16 @@ Reading a process can block for ever (its memory map is locked, its files are on
 so the threads are daemons and are abandoned, which an executor's cannot be.
 """
 
+import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
+
+from rankle.collect import procfs
+
+_MOST_ROUNDS, _GLANCES = 3, 10
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,8 +37,23 @@ def for_each(
     threads = [threading.Thread(target=run, args=(i,), daemon=True) for i in range(len(work))]
     for thread in threads:
         thread.start()
-    for thread in threads:
-        # The clock restarts with each result, so that a large job on a busy host is not cut off.
-        while thread.is_alive() and (left := finished_at[0] + seconds - time.monotonic()) > 0:
-            thread.join(left)
+    for _ in range(_MOST_ROUNDS):
+        for thread in threads:
+            # The clock restarts with each result, so that a large job is not cut off.
+            while thread.is_alive() and (left := finished_at[0] + seconds - time.monotonic()) > 0:
+                thread.join(left)
+        if not _is_working([thread for thread in threads if thread.is_alive()]):
+            break
+        finished_at[0] = time.monotonic()
     return list(outcomes)
+
+
+def _is_working(threads: list[threading.Thread]) -> bool:
+    """On an overloaded host, a step is slow without being blocked."""
+    for _ in range(_GLANCES if threads else 0):
+        for thread in threads:
+            with contextlib.suppress(OSError):
+                if procfs.stat(os.getpid(), thread.native_id).state == "R":
+                    return True
+        time.sleep(0.02)
+    return False

@@ -1,5 +1,6 @@
 """Which socket is at the other end of which, from the kernel's tables."""
 
+import functools
 import ipaddress
 import socket
 import struct
@@ -48,6 +49,8 @@ def _tcp_sockets(pid: int) -> dict[int, Link]:
         for _, local, remote, state, queues, _, retransmits, _, probes, inode, *_ in map(
             str.split, rows
         ):
+            if inode == "0":  # Closed. A busy host has tens of thousands of these.
+                continue
             unsent, unread = (int(size, 16) for size in queues.split(":"))
             # Data that cannot even leave this host is not retransmitted; probes are sent instead.
             unanswered = max(int(retransmits, 16), int(probes))
@@ -58,11 +61,16 @@ def _tcp_sockets(pid: int) -> dict[int, Link]:
 
 def _address(text: str) -> str:
     digits, _, port = text.partition(":")
+    return f"{_host(digits)}:{int(port, 16)}"
+
+
+@functools.lru_cache(maxsize=4096)
+def _host(digits: str) -> str:
     raw = b"".join(bytes.fromhex(digits[at : at + 8])[::-1] for at in range(0, len(digits), 8))
     host = ipaddress.ip_address(raw)
     if isinstance(host, ipaddress.IPv6Address):
-        return f"{host.ipv4_mapped or f'[{host}]'}:{int(port, 16)}"
-    return f"{host}:{int(port, 16)}"
+        return str(host.ipv4_mapped or f"[{host}]")
+    return str(host)
 
 
 def unix_peer(inode: int) -> int | None:
