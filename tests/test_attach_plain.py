@@ -17,6 +17,7 @@ CASES = {
     "plain_locks Lock acquire": ("lock-order", "likely", "(inferred)"),
     "plain_finalizer": ("self-deadlock", "proven", "`registry_lock`"),
     "plain_queues": ("wait-cycle", "likely", "Queue `requests`"),
+    "plain_queues simple": ("wait-cycle", "likely", "SimpleQueue `requests`"),
     "plain_dead_producer": ("nobody-to-wake", "likely", "Event `loaded`"),
     "plain_join_before_drain": ("full-pipe", "proven", "QueueFeederThread"),
     "plain_shared_lock": ("wait-under-lock", "proven", "`shared`"),
@@ -32,6 +33,7 @@ ON_EVERY_PYTHON = [
     "plain_locks RLock acquire",
     "plain_finalizer",
     "plain_queues",
+    "plain_queues simple",
     "plain_shared_lock",
 ]
 

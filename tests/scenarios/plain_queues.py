@@ -1,11 +1,13 @@
 """Two threads each wait for the other's queue."""
 
 import queue
+import sys
 import threading
 
 import stage
 
-requests, replies = queue.Queue(), queue.Queue()
+Queue = queue.SimpleQueue if "simple" in sys.argv else queue.Queue
+requests, replies = Queue(), Queue()
 
 
 def serve():

@@ -22,7 +22,7 @@ from rankle.knowledge.framework import any_at, any_named
 from rankle.model.threads import Frame, Wait, WaitKind
 
 _LOCK, _RLOCK, _SEMLOCK = "_thread.lock", "_thread.RLock", "_multiprocessing.SemLock"
-# In each of the three, the first member is the semaphore, a pointer to it, or a PyMutex.
+# In these, and in a SimpleQueue, the first member is what a waiter sleeps on, or points to that.
 _HANDLE, _RLOCK_OWNER, _SEMLOCK_MOST = 16, 24, 36
 _PRIVATE = 128
 
@@ -97,26 +97,21 @@ class FutexWait:
             else self._native()
         )
 
-    @cached_property
-    def _lock(self) -> Object | None:
-        """The lock object that the futex belongs to. Stale stack slots cannot pass this test."""
+    def _owns_futex(self, value: Object) -> bool:
+        """Stale stack slots cannot pass this test."""
         # A thread that waits for a PyMutex sleeps on its own semaphore, which lies just after
         # the mutex's address (`struct wait_entry` in Python/parking_lot.c).
         addresses = {self._address, self._frames[0].globals.heap.at(self._address).word(-8)} - {0}
+        return not addresses.isdisjoint((value.word(_HANDLE), value.address + _HANDLE))
 
+    @cached_property
+    def _lock(self) -> Object | None:
         def candidates() -> Iterator[Object]:
             yield from map(lock_behind, self._frames[0].operands())
             yield from (value for _, value in self._thread.reach.objects.values())
 
-        return next(
-            (
-                lock
-                for lock in candidates()
-                if lock.type_name() in (_LOCK, _RLOCK, _SEMLOCK)
-                and {lock.word(_HANDLE), lock.address + _HANDLE} & addresses
-            ),
-            None,
-        )
+        locks = (each for each in candidates() if each.type_name() in (_LOCK, _RLOCK, _SEMLOCK))
+        return next(filter(self._owns_futex, locks), None)
 
     def _label(self, value: Object, noun: str) -> str:
         # A global name is the same for every thread; an argument's name is not.
@@ -142,7 +137,8 @@ class FutexWait:
     def _simple_queue(self) -> Wait | None:
         """Its lock is a C member, so there is no lock object to find."""
         operands = map(lock_behind, self._frames[0].operands())
-        queue = next((each for each in operands if each.type_name() == "_queue.SimpleQueue"), None)
+        queues = (each for each in operands if each.type_name() == "_queue.SimpleQueue")
+        queue = next(filter(self._owns_futex, queues), None)
         return self._event(queue) if queue else None
 
     def _python_lock(self, lock: Object) -> Wait:
