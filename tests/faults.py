@@ -48,6 +48,7 @@ FAULTS = [
     Fault("file_lock", 3, "deadlock", "file-lock-across-collective", (0, 1), ("cache.lock",)),
     Fault("unused_parameter", 3, "deadlock", "collective-mismatch", (1,), ("find_unused_param",)),
     Fault("store_key", 2, "deadlock", "store-key-unset", (0, 1), ("a key in the store",)),
+    Fault("pooled_barrier", 2, "deadlock", "group-order", (0, 1), ("group 1",)),
     Fault("stopped_rank", 2, "stall", "rank-stopped", (1,), ("kill -CONT",)),
     Fault("exited_rank", 2, "deadlock", "rank-exited", (1,), ("has exited",)),
     Fault("endless_loop", 2, "stall", "rank-busy", (1,), ("still running", "resample")),

@@ -9,7 +9,7 @@ from rankle.analysis.job import Job
 from rankle.analysis.ledger import compare
 from rankle.analysis.mpi_needs import MpiNeeds
 from rankle.analysis.nodes import Actor, Anyone, Difference, Meeting, Mismatch, Node, Side
-from rankle.knowledge import catalog, gloo, torch
+from rankle.knowledge import catalog, cpython, gloo, torch
 from rankle.model.ranks import Ranks
 from rankle.model.snapshot import DEFAULT_GROUP, Collective, State
 from rankle.model.threads import Call, CallKind
@@ -96,6 +96,8 @@ class CallNeeds:
         others = [
             actor
             for actor in self._job.actors_of(main.process)[1:]
+            # An idle worker of a pool does nothing until another thread gives it a task.
+            if not (actor.idle and cpython.is_pool_worker(actor.thread.python))
             if (background and actor.duty == waiter.duty)
             or (
                 actor.thread.python
