@@ -258,6 +258,8 @@ def _crash(crash: Crash) -> tuple[str, str, str, list[str]]:
     address = "" if crash.address is None else f" at address {crash.address:#x}"
     phrase = f"has crashed with {name}{address}" + (function and f" in {function}")
     advice = "look at the innermost native frames; a core dump or a sanitizer will show more"
+    if crash.signal == signal.SIGBUS:
+        advice = "look for a mapped file that was cut short or lost, or for a full /dev/shm"
     return "crash", phrase, advice, facts
 
 

@@ -84,7 +84,9 @@ def explain_sink(cause: Cause) -> Explanation:
     ]
     facts = []
     if starved and actor.thread.gil is Gil.HOLDS:
-        code, advice = "gil-held", "release the GIL around this call; no Python thread can run"
+        # Gloo's workers ask for it merely to free a tensor, and nobody waits for that.
+        if any(each.thread.python or each in cause.victims for each in starved):
+            code, advice = "gil-held", "release the GIL around this call; no Python thread can run"
         facts.append(f"{phrases.name(actor)} keeps the GIL from {phrases.thread_name(starved[0])}")
     if (wait := actor.thread.wait) and wait.kind is WaitKind.FILE and wait.outside:
         facts.append(f"the wait on {wait.what} is for {wait.outside}")
