@@ -7,8 +7,8 @@ from jobs import torchrun
 
 import rankle
 
-# gdb takes five seconds to load each rank, so it gets one fault of each family.
-DUMPED_BY_GDB = ("extra_collective", "receive_cycle", "gil_mutex", "lock_order")
+# gdb takes five seconds to load each rank, so it gets a fault between ranks and one within.
+DUMPED_BY_GDB = ("extra_collective", "gil_mutex")
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=script_of)

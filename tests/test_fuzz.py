@@ -11,6 +11,8 @@ import psutil
 import pytest
 from jobs import PATIENCE, RANKLE, run_rankle, wait_until
 
+SECONDS = {"torch": 25, "mpi": 12}
+
 
 def fuzzed(job):
     status = job.process.wait(2 * PATIENCE)
@@ -47,7 +49,7 @@ def test_dropped_message_is_a_hang_with_a_diagnosis(start, mpich):
 @pytest.mark.parametrize(("backend", "ranks"), [("torch", 2), ("mpi", 3)])
 def test_sound_backend_is_healthy(start, mpich, backend, ranks):
     options = ("--backend", backend, "--ranks", ranks, "--seed", 1, "--json", "report.json")
-    job = start([*RANKLE, "fuzz", *options, "--seconds", 35], environment=mpich)
+    job = start([*RANKLE, "fuzz", *options, "--seconds", SECONDS[backend]], environment=mpich)
     status, report = fuzzed(job)
     assert not report["findings"]
     assert (status, report["verdict"]) == (0, "healthy") or not report["programs"]

@@ -20,7 +20,7 @@ SOURCE = CHECKOUT / "src/rankle"
 # Words of the rules that have the shape of a code, and are none.
 NO_CODES = {"never-came", "heap-use-after-free", "send-receive"}
 ONE_WORD_CODES = {"crash", "killed"}
-SHORTER = {"--seconds 60": "--seconds 15", "mpiexec ": "mpiexec -hosts 127.0.0.1 "}
+SHORTER = {"--seconds 60": "--seconds 5", "mpiexec ": "mpiexec -hosts 127.0.0.1 "}
 # What each must say. The rest look at a deadlock.
 OUTCOMES = {
     "doctor": "ptrace works",

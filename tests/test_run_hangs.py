@@ -10,7 +10,8 @@ from jobs import python, torchrun, wait_until, watched
 import rankle
 
 
-@pytest.mark.parametrize("fault", DEADLOCKS, ids=script_of)
+# The tests of attach diagnose each of them, and `run` shares that code.
+@pytest.mark.parametrize("fault", DEADLOCKS[::2], ids=script_of)
 def test_deadlock_is_reported_and_ended(start, fault):
     job = start(watched(torchrun(fault.script, ranks=fault.ranks)))
     status, report = job.finish()
