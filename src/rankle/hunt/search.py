@@ -132,7 +132,8 @@ def _pause(key: int, site: Site, share: float, half: int, chance: random.Random)
     most = min(site.visits, affordable, chance.choice((1, 3, 8, 24)))
     seconds = min(LONGEST_PAUSE, share / most * chance.uniform(0.3, 1.7))
     # Or the first to come would use up the pauses, and the last rank or step would never get one.
-    skip = chance.choice((0, chance.randint(0, site.visits - most), site.visits - most))
+    spare = site.visits - most
+    skip = chance.choice((0, chance.randint(min(1, spare), spare)))
     return Pause(key, seconds, most, min(1.0, most * 2 / (site.visits - skip)), half, skip)
 
 
