@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from rankle import diagnose, storage
-from rankle.model.snapshot import Collective, Group, History, Process, State
-from rankle.model.threads import CallKind, Raised
+from rankle.model.snapshot import Collective, Group, History, Process, Role, State
+from rankle.model.threads import CallKind, Raised, Thread
 from rankle.render.terminal import write_report
 
 
@@ -196,3 +196,10 @@ def test_receives_deadlock_exactly_when_they_form_a_cycle(choices):
     cycles = [f for f in report.findings if f.code == "send-receive-cycle"]
     assert (report.verdict == "deadlock") == bool(in_cycles)
     assert {each for finding in cycles for each in finding.culprit_ranks} == in_cycles
+
+
+def test_a_ranks_child_may_yet_set_the_key_that_all_ranks_wait_for():
+    askers = [rank(number, in_call("get", CallKind.STORE, None)) for number in range(2)]
+    assert outcome(job(*askers))[:2] == ("deadlock", "store-key-unset")
+    child = Process(200, parent=100, role=Role.CHILD, threads=(Thread(200, **asleep()),))
+    assert outcome(job(*askers, child, size=2))[0] != "deadlock"

@@ -99,6 +99,7 @@ def test_exception_and_gil_are_read_in_another_python(start, interpreter):
         ("event_beside_heartbeat", "unanswered-wait"),
         ("event_for_signal", "unanswered-wait"),
         ("lock_as_signal", "self-deadlock"),
+        ("lock_for_timer", "self-deadlock"),
         ("uninterruptible", "uninterruptible-sleep"),
     ],
 )

@@ -1,5 +1,6 @@
 """Waits that are no deadlock, though they look like one. The argument chooses."""
 
+import functools
 import signal
 import sys
 import threading
@@ -37,6 +38,13 @@ def lock_as_signal():
     gate = threading.Lock()
     gate.acquire()
     threading.Thread(target=release_later).start()
+    gate.acquire()  # here
+
+
+def lock_for_timer():
+    gate = threading.Lock()
+    gate.acquire()
+    threading.Timer(3600, functools.partial(gate.release)).start()
     gate.acquire()  # here
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from functools import partial
+from functools import cached_property, partial
 
 from rankle.analysis.graph import Need
 from rankle.analysis.job import Job
@@ -78,7 +78,18 @@ class CallNeeds:
             # Ranks that were not dumped may answer, and a lone one proves nothing.
             unknown |= len(members) < 2 or call.kind is CallKind.PENDING
             moving |= unknown or call.kind is CallKind.STORE
-        return Need([] if unknown else [anyone], may_end_alone=moving, observed=call.any_source)
+        helpers = self._children_of_ranks if call.kind is CallKind.STORE else ()
+        on = [] if unknown else [anyone]
+        return Need(on, helpers=helpers, may_end_alone=moving, observed=call.any_source)
+
+    @cached_property
+    def _children_of_ranks(self) -> list[Node]:
+        """Any process can set a key in the store, without being a rank."""
+        children = (c for rank in self._job.ranks.values() for c in self._job.descendants(rank))
+        threads = (actor for child in children for actor in self._job.actors_of(child))
+        node = Anyone(())
+        self._needs[node] = Need([actor for actor in threads if not actor.idle])
+        return [node] if self._needs[node].on else []
 
     def _once(self, key: Hashable, make: Callable[[], Node]) -> Node:
         if key not in self._shared:

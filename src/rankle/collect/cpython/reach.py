@@ -16,6 +16,7 @@ _LARGEST_CONTAINER = 64
 _LEAVES = {"", "str", "bytes", "int", "float", "bool", "NoneType", "code", "Tensor", "Parameter"}
 BOUND_METHODS = {"builtin_function_or_method", "builtin_method", "method"}
 BOUND_SELF = 24
+_PARTIAL_PARTS = (16, 24, 32)  # Its function, its arguments and its keywords.
 
 
 class Reach:
@@ -73,6 +74,8 @@ def _parts(value: Object, mentioned: set[str]) -> Iterator[tuple[str, Object]]:
     elif kind == "function":
         closure = value.field(value.heap.layout.function_closure)
         yield from (("", cell.field(16)) for cell in closure.items())
+    elif kind == "functools.partial":
+        yield from (("", value.field(offset)) for offset in _PARTIAL_PARTS)
     elif value.is_class():
         yield from _shared(value.attributes(), mentioned)
     elif kind == "module":
