@@ -89,3 +89,12 @@ def test_failure_that_comes_only_sometimes_is_shrunk(seed, every):
         "gather, asynchronous, 10 elements, waited for after 1 more",
         "barrier",
     ]
+
+
+@pytest.mark.parametrize("name", ["torch", "horovod", "mpi"])
+def test_every_call_soon_runs_beside_every_other_in_flight(name):
+    backend = backend_of(name, 2)
+    generator, calls = Generator(backend, 1), backend.calls
+    programs = (generator.program().operations for _ in range(3 * len(calls) ** 2))
+    met = {(each[0].call, each[1].call) for each in programs if each[1:] and each[0].wait_after}
+    assert met == {(first, second) for first in calls for second in calls if calls[first].started}

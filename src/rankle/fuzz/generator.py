@@ -1,5 +1,6 @@
 """Draws programs. It knows what is legal and where the thresholds lie, and of no particular bug."""
 
+import itertools
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ _SMALL_SIZES = (0, 1, 1, 2, 3, 5, 8, 16, 33, 100)
 _LAG_SHARE = 0.04
 _DRAWS = 200
 _SPELL = 100
+_PAIR_SHARE, _PAIR_ROUNDS = 0.5, 2
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Generator:
         self._suspects: dict[str, set[str]] = {}
         self._resting: set[str] = set()
         self._drawn = 0
+        self._pairs = self._every_pair()
 
     def avoid(self, patterns: Sequence[Pattern]) -> None:
         """No later program holds these, in this order. Each failure costs a restart."""
@@ -105,6 +108,8 @@ class Generator:
 
     def program(self) -> Program | None:
         """None if nothing is left that could be tried."""
+        if self._chance.random() < _PAIR_SHARE and (pair := next(self._pairs, None)):
+            return Program(pair)
         if self._drawn % _SPELL == 0:
             self._resting = {
                 self._chance.choice(sorted(calls))
@@ -115,9 +120,24 @@ class Generator:
         for draw in range(_DRAWS):
             resting = self._resting if draw < _DRAWS // 2 else ()
             operations = tuple(each for each in self._operations() if each.call not in resting)
-            if operations and not any(_holds(operations, each) for each in self._avoided):
+            if operations and not self._is_avoided(operations):
                 return Program(operations)
         return None
+
+    def _every_pair(self) -> Iterator[tuple[Operation, ...]]:
+        """Each call beside each other one in flight, so that no such mix is left to chance."""
+        calls = self._backend.calls
+        pairs = list(itertools.product(calls, repeat=2))
+        for _ in range(_PAIR_ROUNDS):
+            self._chance.shuffle(pairs)
+            for first, second in pairs:
+                wait_after = 1 if calls[first].started else None
+                pair = Operation(first, wait_after=wait_after), Operation(second, salt=1)
+                if all(map(self._is_usable, pair)) and not self._is_avoided(pair):
+                    yield pair
+
+    def _is_avoided(self, operations: Sequence[Operation]) -> bool:
+        return any(_holds(operations, each) for each in self._avoided)
 
     def _is_usable(self, operation: Operation) -> bool:
         unusable = any(pattern.matches(operation) for pattern in self._unusable[operation.call])
