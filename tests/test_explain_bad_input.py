@@ -108,3 +108,12 @@ def test_damaged_text_gives_a_report_or_an_error(tmp_path_factory, pieces):
         write_report(report, io.StringIO(), stacks=True)
         rankle.save(snapshot, path)
         assert to_json(rankle.diagnose(rankle.load(path))) == to_json(report)
+
+
+@pytest.mark.parametrize("option", ["--json", "--html", "--markdown", "--save"])
+def test_output_never_replaces_an_input(tmp_path, option):
+    log, text = tmp_path / "job.log", "step 1\n"
+    log.write_text(text)
+    result = run_rankle("explain", log, option, "./job.log", cwd=tmp_path)
+    assert (result.returncode, log.read_text()) == (2, text)
+    assert f"{option} would overwrite ./job.log" in result.stderr

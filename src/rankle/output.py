@@ -3,8 +3,10 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from os.path import samefile
 from typing import TextIO
 
 from rankle import storage
@@ -68,6 +70,13 @@ class Outputs:
     def _paths(self) -> dict[str, str]:
         paths = {"json": self.json, "save": self.save, "html": self.html, "markdown": self.markdown}
         return {option: path for option, path in paths.items() if path is not None}
+
+    def spare(self, inputs: Sequence[str]) -> None:
+        """Raises `RankleError` if an output would replace one of these files."""
+        files = [path for path in inputs if path != "-" and os.path.isfile(path)]
+        for option, path in self._paths.items():
+            if path != "-" and os.path.isfile(path) and any(map(partial(samefile, path), files)):
+                raise RankleError(f"--{option} would overwrite {path}, which is being read")
 
     @property
     def takes_stdout(self) -> bool:

@@ -228,6 +228,7 @@ def explain(
     from rankle.output import Outputs, progress
 
     outputs = Outputs(json, save, stacks, html, markdown)
+    outputs.spare(paths)
     with progress("reading..."):
         snapshot = api.load(*paths)
     raise typer.Exit(outputs.deliver(snapshot, api.diagnose(snapshot)))
