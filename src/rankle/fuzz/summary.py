@@ -19,8 +19,7 @@ from rankle.watch.incidents import write_incident
 def summarise(search: Search) -> FuzzReport:
     """Raises `RankleError`."""
     backend = search.backend
-    # A crash that a script repeats is worth more than a hang that came once.
-    found = sorted(search.found.values(), key=lambda f: (not f.failures, f.is_elusive, -f.failures))
+    found = sorted(search.found.values(), key=_order)
     findings = tuple(_finding(each, search) for each in found)
     subject = f"{backend.name} ({backend.module} {backend.facts['version']})"
     passed = f"{search.programs:,} programs of {search.operations:,} operations passed"
@@ -47,6 +46,12 @@ def summarise(search: Search) -> FuzzReport:
         skipped=tuple(Skipped(str(pattern), why) for pattern, why in search.skipped.items()),
         folder=str(search.folder) if findings else None,
     )
+
+
+def _order(found: Found) -> tuple[int, ...]:
+    """A crash that a short script repeats is worth more than a hang that came once."""
+    length = len(found.program.operations)
+    return not found.failures, not found.is_reduced, found.is_elusive, -found.failures, length
 
 
 def _gaps(search: Search) -> Iterator[Gap]:
