@@ -53,3 +53,13 @@ def test_search_finds_the_one_site_and_then_keeps_failing(site, seed):
 def test_confidence_intervals(runs, failures, low, high):
     rate = Tally(runs, failures).rate
     assert (rate.low, rate.high) == (low, high)
+
+
+@settings(max_examples=20)
+@given(st.integers())
+def test_each_line_soon_gets_a_long_pause_of_its_own(seed):
+    search, chance = Search(plain_seconds=0.1), random.Random(seed)
+    search.learn(visits_under(Plan(0), 10))
+    plans = [search.choose(number, chance)[0] for number in range(24)]
+    lone = [plan.pauses[0] for plan in plans if len(plan.pauses) == 1]
+    assert {pause.site for pause in lone if pause.seconds > 0.05} == set(range(1, 11))

@@ -29,12 +29,14 @@ _SMALLEST_BUDGET = 0.002
 _EXPLORE_EVERY = 8
 _GOOD_ENOUGH = 0.85
 _MOST_LEADS = 12
+_BROAD_FIRST, _MOST_LONE_SITES, _LONE_BUDGET = 4, 200, 0.7
 
 
 class Site(msgspec.Struct):
     visits: int
     promise: float
     tries: float = 0.0
+    lone_tries: int = 0
 
 
 class Lead(msgspec.Struct):
@@ -55,6 +57,7 @@ class Search(msgspec.Struct):
     leads: list[Lead] = []
     explored: int = 0
     explored_failures: int = 0
+    explored_alone: int = 0
     exploring: int = 0
     """The seed of the latest plan that explored."""
 
@@ -102,12 +105,16 @@ class Search(msgspec.Struct):
         return max(leads, key=lambda lead: lead.estimate, default=None)
 
     def _explore(self, chance: random.Random) -> Plan:
-        breadth, runs, half = _SHAPES[self.explored % len(_SHAPES)]
-        half = _some_half(chance) if half is None else half
-        self.explored += 1
-        budget = max(_SMALLEST_BUDGET, self.plain_seconds * runs)
         plan = Plan(new_seed(chance), switch_interval=chance.choice(_SWITCH_INTERVALS))
+        breadth, runs, half = _SHAPES[(self.explored - self.explored_alone) % len(_SHAPES)]
         self.exploring = plan.seed
+        self.explored += 1
+        is_barren = self.explored > _BROAD_FIRST and not self.explored_failures
+        if is_barren and self.explored % 2 and (pause := self._lone_pause(chance)):
+            self.explored_alone += 1
+            return replace(plan, pauses=(pause,))
+        half = _some_half(chance) if half is None else half
+        budget = max(_SMALLEST_BUDGET, self.plain_seconds * runs)
         if breadth is None or not self.sites:
             start, spell = chance.uniform(0, self.plain_seconds), min(budget, LONGEST_PAUSE)
             starvation = Starvation(start, spell, half, chance.random() < 0.3)
@@ -121,6 +128,22 @@ class Search(msgspec.Struct):
             site.tries += 1 / math.sqrt(count)
         pauses = (_pause(*each, budget / count, half, chance) for each in chosen)
         return replace(plan, pauses=tuple(pauses))
+
+    def _lone_pause(self, chance: random.Random) -> Pause | None:
+        """The whole budget at one telling site. Pauses of several threads can cancel out."""
+        for least in (sites.NATIVE, sites.OWN_LINE):
+            telling = [item for item in self.sites.items() if item[1].promise >= least]
+            if 0 < len(telling) <= _MOST_LONE_SITES:
+                break
+        else:
+            return None
+        key, site = min(
+            telling, key=lambda item: (item[1].lone_tries + 1 + chance.random()) / item[1].promise
+        )
+        skip = chance.randrange(site.visits) if site.lone_tries else 0
+        site.lone_tries += 1
+        seconds = max(_SMALLEST_BUDGET, min(LONGEST_PAUSE, self.plain_seconds * _LONE_BUDGET))
+        return Pause(key, seconds, skip=skip)
 
 
 def _some_half(chance: random.Random) -> int:
