@@ -29,6 +29,7 @@ _SMALLEST_BUDGET = 0.002
 _EXPLORE_EVERY = 8
 _GOOD_ENOUGH = 0.85
 _MOST_LEADS = 12
+_OFTEN, _BROAD = 64, 16
 _BROAD_FIRST, _MOST_LONE_SITES, _LONE_BUDGET = 4, 200, 0.7
 
 
@@ -70,7 +71,9 @@ class Search(msgspec.Struct):
         draws = [(luck(lead.runs + 1, lead.failures + 1), lead) for lead in self.leads]
         best, lead = max(draws, key=lambda draw: draw[0], default=(0.0, None))
         is_turn = number % _EXPLORE_EVERY == _EXPLORE_EVERY - 1
-        if lead is None or is_turn or best < luck(self.explored + 1, self.explored_failures):
+        has_missed = lead is not None and lead.failures < lead.runs
+        is_outdone = has_missed and best < luck(self.explored + 1, self.explored_failures)
+        if lead is None or is_turn or is_outdone:
             return self._explore(chance), None
         if lead.failures < lead.runs * _GOOD_ENOUGH and chance.random() < 0.5:
             return _varied(lead.plan, chance), None
@@ -87,12 +90,14 @@ class Search(msgspec.Struct):
         self, plan: Plan, lead: Lead | None, visits: Sequence[Visit], signature: str | None
     ) -> None:
         """`signature` is that of the run's failure, if it failed."""
-        self.explored_failures += bool(signature) and plan.seed == self.exploring
+        is_exploring = plan.seed == self.exploring
+        self.explored_failures += bool(signature) and is_exploring
         if lead:
             lead.runs += 1
             lead.failures += signature is not None
         if signature and not (lead and lead.signature == signature):
-            self.leads.append(Lead(what_happened(plan, visits), signature))
+            made = what_happened(plan, visits)
+            self.leads.append(Lead(_denser(made) if is_exploring else made, signature))
             self.leads.sort(key=lambda each: -each.estimate)
             self.leads = _thinned(self.leads)
 
@@ -126,7 +131,11 @@ class Search(msgspec.Struct):
         )[:count]
         for _, site in chosen:
             site.tries += 1 / math.sqrt(count)
-        pauses = (_pause(*each, budget / count, half, chance) for each in chosen)
+        # A site in a loop needs several pauses, since the race may be open at few of its visits.
+        weights = [min(site.visits, _OFTEN) ** (breadth / 2) for _, site in chosen]
+        unit = budget / sum(weights)
+        shares = zip(chosen, weights, strict=True)
+        pauses = (_pause(*each, unit * weight, half, chance) for each, weight in shares)
         return replace(plan, pauses=tuple(pauses))
 
     def _lone_pause(self, chance: random.Random) -> Pause | None:
@@ -173,6 +182,14 @@ def what_happened(plan: Plan, visits: Sequence[Visit]) -> Plan:
     )
     pauses = tuple(planned.get(each.site, each) for each in starved)[:MOST_SITES]
     return replace(plan, pauses=pauses, starvation=None)
+
+
+def _denser(plan: Plan) -> Plan:
+    """A broad plan is thin at each site, and may have failed by luck."""
+    if len(plan.pauses) < _BROAD:
+        return plan
+    pauses = (replace(p, most=2 * p.most, chance=min(1.0, 2 * p.chance)) for p in plan.pauses)
+    return replace(plan, pauses=tuple(pauses))
 
 
 def _varied(plan: Plan, chance: random.Random) -> Plan:
