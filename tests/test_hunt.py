@@ -23,15 +23,21 @@ def source_of(race):
     return race.source
 
 
-@pytest.mark.parametrize("race", RACES, ids=source_of)
-def test_race_is_found_with_its_window(tmp_path, race):
-    options = ("--until-failure", "--seconds", 100, "--seed", 1)
-    status, report = hunt(tmp_path, *options, "--", *race.command(tmp_path))
-    # On a busy host a race can strike by itself, and then no pause is to blame. So go on.
-    for _ in range(4):
+def hunt_until_a_pause_is_to_blame(folder, race):
+    """On a busy host a race can strike by itself, which ends a hunt without its window."""
+    command = race.command(folder)
+    for seed in range(1, 9):
+        options = ("--until-failure", "--seconds", 100, "--seed", seed)
+        status, report = hunt(folder, *options, "--", *command)
+        assert report["findings"], report["summary"]
         if race.has_window_in(report["findings"][0]):
             break
-        status, report = hunt(tmp_path, "--runs", 16, "--", *race.command(tmp_path))
+    return status, report
+
+
+@pytest.mark.parametrize("race", RACES, ids=source_of)
+def test_race_is_found_with_its_window(tmp_path, race):
+    status, report = hunt_until_a_pause_is_to_blame(tmp_path, race)
     finding = report["findings"][0]
     assert status == 1
     assert race.is_found_by(finding), finding
@@ -47,7 +53,7 @@ def test_fixed_twin_is_healthy_with_the_rate_that_is_ruled_out(tmp_path, race):
 
 
 def test_printed_replay_brings_the_same_failure(tmp_path):
-    _, report = hunt(tmp_path, "--until-failure", "--", *CRASHES_RARELY.command(tmp_path))
+    _, report = hunt_until_a_pause_is_to_blame(tmp_path, CRASHES_RARELY)
     program, verb, *arguments = shlex.split(report["findings"][0]["replay"])
     assert (program, verb) == ("rankle", "hunt")
     _, again = hunt(tmp_path, *arguments)
