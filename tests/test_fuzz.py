@@ -79,6 +79,7 @@ def test_no_rank_outlives_the_command(start, mpich, number):
         (["--backend", "torch:nccl"], "nccl"),
         (["--backend", "mpi", "--ranks", "1"], "--ranks must be"),
         (["--backend", "mpi", "--seconds", "0"], "--seconds must be"),
+        (["--backend", "mpi", "--html", "nowhere/page.html"], "no folder nowhere"),
     ],
 )
 def test_bad_input_gets_one_line(tmp_path, monkeypatch, arguments, complaint):

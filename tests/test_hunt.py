@@ -93,6 +93,13 @@ def test_run_that_never_ends_is_a_stall(tmp_path):
     assert (status, report["verdict"], report["failures"]) == (1, "stall", 1)
 
 
+def test_failure_that_no_pause_brings_again_is_said_to_have_no_window(tmp_path):
+    script = "echo >> runs; test $(wc -l < runs) != 2"
+    _, report = hunt(tmp_path, "--until-failure", "--", "sh", "-c", script)
+    assert report["findings"][0]["window"] == []
+    assert any("no window yet" in note for note in report["notes"])
+
+
 def test_baseline_is_counted_apart(tmp_path):
     _, report = hunt(tmp_path, "--runs", 3, "--baseline", 7, "--", "true")
     assert (report["runs"], report["baseline"]["runs"]) == (3, 7)
@@ -154,6 +161,7 @@ def test_secret_in_the_command_reaches_no_file(tmp_path):
         (["--replay", "wild.json", "--", "true"], "out of range"),
         (["--replay", "newer.json", "--", "true"], "update Rankle"),
         (["--folder", "/proc/nowhere", "--", "true"], "/proc/nowhere"),
+        (["--html", "nowhere/page.html", "--", "true"], "no folder nowhere"),
     ],
 )
 def test_bad_input_gets_one_line(tmp_path, arguments, complaint):

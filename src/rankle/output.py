@@ -78,6 +78,12 @@ class Outputs:
             if path != "-" and os.path.isfile(path) and any(map(partial(samefile, path), files)):
                 raise RankleError(f"--{option} would overwrite {path}, which is being read")
 
+    def check_folders(self) -> None:
+        """Raises `RankleError` now, so that a slip is not first noticed after a long search."""
+        for path in self._paths.values():
+            if not os.path.isdir(folder := os.path.dirname(path) or "."):
+                raise RankleError(f"cannot write {path}: there is no folder {folder}")
+
     @property
     def takes_stdout(self) -> bool:
         return "-" in self._paths.values()

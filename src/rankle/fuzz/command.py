@@ -49,6 +49,7 @@ def fuzz(backend: Backend, options: FuzzOptions, outputs: Outputs) -> int:
     deadline = time.monotonic() + options.seconds
     if importlib.util.find_spec("hypothesis") is None:
         raise RankleError("fuzz needs Hypothesis: install Rankle with its extra, `rankle[fuzz]`")
+    outputs.check_folders()
     python = _interpreter(options.python)
     seed = random.randrange(1 << 31) if options.seed is None else options.seed
 

@@ -43,6 +43,7 @@ _SAVE_SECONDS = 2.0
 def hunt(command: Sequence[str], options: HuntOptions, outputs: Outputs) -> int:
     """The exit status. Raises `RankleError`."""
     disturbing_library()
+    outputs.check_folders()
     replay = load_replay(Path(options.replay)) if options.replay else None
     masked = secrets.mask_command(command)
     if options.resume:

@@ -81,6 +81,10 @@ def _notes(state: State, folder: Path, options: HuntOptions, *, interrupted: boo
         yield f"undisturbed: {name_rate(state.baseline.rate)}"
     if state.disturbed.runs and not state.paused_runs and not options.replay:
         yield "no thread was ever paused: the job met no lock, thread, socket or Python line"
+    commonest = next(iter(state.commonest()), None)
+    is_wanted = options.narrow and not options.replay and not interrupted
+    if is_wanted and commonest and commonest.count and not commonest.window:
+        yield "no window yet: no few pauses brought the failure again, and more runs may find them"
     stopped = "stopped early; " * interrupted
     yield f"{stopped}to go on: rankle hunt --resume {shlex.quote(str(folder))}{_flags(options)}"
 
