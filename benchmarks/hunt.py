@@ -12,6 +12,7 @@ from measure import jobs
 from races import RACES
 
 HANG_SECONDS = 1.0
+SEEDS = range(1, 6)
 
 
 def hunt(folder, command, *options):
@@ -41,17 +42,19 @@ def measure(race, folder, arguments):
     command = race.command(folder)
     runs, failures, _ = plain_loop(command, arguments.plain_seconds)
     plain = f"{arguments.plain_seconds / failures:.0f} s" if failures else None
-    first = statistics.median(first_failure(folder, command, seed) for seed in range(5))
-    report = hunt(folder, command, "--runs", arguments.runs, "--seed", 1)
+    first = statistics.median(first_failure(folder, command, seed) for seed in SEEDS)
+    reports = [hunt(folder, command, "--runs", arguments.runs, "--seed", seed) for seed in SEEDS]
+    counts = [report["failures"] for report in reports]
+    windows = sum(any(map(race.has_window_in, report["findings"][:1])) for report in reports)
     twin = hunt(folder, [*command, "healthy"], "--runs", arguments.twin_runs, "--seed", 1)
     _, _, twin_seconds = plain_loop([*command, "healthy"], 2)
     return (
         f"`{race.source}`",
         f"{failures} of {runs}",
-        f"{report['failures']} of {report['runs']}",
+        f"{sum(counts) / len(counts) / arguments.runs:.0%} ({min(counts)} to {max(counts)})",
         plain or f"over {arguments.plain_seconds:.0f} s",
         f"{first:.1f} s",
-        "right" if race.has_window_in(report["findings"][0]) else "wrong",
+        f"{windows} of {len(reports)}",
         f"{twin['failures']} of {twin['runs']}",
         f"{twin['passing_run_seconds'] / twin_seconds:.2f}",
     )
@@ -65,7 +68,7 @@ def main():
     arguments = parser.parse_args()
     print(
         "| Program | Plain failures | Hunted failures | First failure, plain | First failure, hunt "
-        "| Window | Twin's failures | Passing run, to plain |\n" + "|---" * 8 + "|"
+        "| Right window | Twin's failures | Passing run, to plain |\n" + "|---" * 8 + "|"
     )
     with tempfile.TemporaryDirectory() as folder:
         for race in RACES:

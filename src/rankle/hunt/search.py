@@ -17,11 +17,12 @@ from rankle.hunt.plans import LONGEST_PAUSE, MOST_SITES, Pause, Plan, Starvation
 
 # A power of the number of sites (None starves instead); the budget, in plain runs; and which half
 # of the threads pauses (None draws one). Many short pauses find narrow windows, and the few long
-# ones outlast a margin such as a sleep. Slowing every thread alike often changes nothing.
+# ones outlast a margin such as a sleep. Slowing every thread alike often changes nothing. Where
+# half of the threads pause, only about half of the budget is spent.
 _SHAPES = (
-    *((1.0, 0.5, 0), (1.0, 0.9, 1), (1.0, 0.9, 2), (0.5, 0.5, 0), (0.7, 0.9, None), (0.4, 0.5, 0)),
-    *((0.7, 3.0, None), (None, 0.5, None), (0.6, 0.9, 1), (0.6, 0.9, 2), (0.0, 0.5, 0)),
-    *((1.0, 0.9, None), (0.3, 0.5, 0), (0.5, 0.9, None), (0.75, 0.5, 0), (0.3, 5.0, None)),
+    *((1.0, 0.5, 0), (1.0, 1.8, 1), (1.0, 1.8, 2), (0.5, 0.5, 0), (0.8, 1.4, 1), (0.8, 1.4, 2)),
+    *((0.4, 0.5, 0), (None, 0.5, None), (0.6, 0.9, 1), (0.6, 0.9, 2), (0.7, 1.4, None)),
+    *((1.0, 0.9, None), (0.3, 0.5, 0), (0.5, 0.9, None), (0.75, 0.5, 0), (0.3, 3.0, None)),
 )
 _SWITCH_INTERVALS = (0.0, 0.0, 1e-5, 1e-4, 1e-3)
 _SHORTEST_PAUSE = 0.0004
@@ -30,7 +31,7 @@ _EXPLORE_EVERY = 8
 _GOOD_ENOUGH = 0.85
 _MOST_LEADS = 12
 _OFTEN, _BROAD = 64, 16
-_BROAD_FIRST, _MOST_LONE_SITES, _LONE_BUDGET = 4, 200, 0.7
+_BROAD_FIRST, _MOST_LONE_SITES, _LONE_BUDGET = 4, 200, 0.5
 
 
 class Site(msgspec.Struct):
