@@ -46,8 +46,11 @@ def measure(race, folder, arguments):
     reports = [hunt(folder, command, "--runs", arguments.runs, "--seed", seed) for seed in SEEDS]
     counts = [report["failures"] for report in reports]
     windows = sum(any(map(race.has_window_in, report["findings"][:1])) for report in reports)
-    twin = hunt(folder, [*command, "healthy"], "--runs", arguments.twin_runs, "--seed", 1)
-    _, _, twin_seconds = plain_loop([*command, "healthy"], 2)
+    fixed = [*command, "healthy"]
+    # Timed on both sides of the hunt, since a host's speed drifts.
+    before = plain_loop(fixed, 5)[2]
+    twin = hunt(folder, fixed, "--runs", arguments.twin_runs, "--seed", 1)
+    twin_seconds = (before + plain_loop(fixed, 5)[2]) / 2
     return (
         f"`{race.source}`",
         f"{failures} of {runs}",

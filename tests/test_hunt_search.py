@@ -62,4 +62,4 @@ def test_each_line_soon_gets_a_long_pause_of_its_own(seed):
     search.learn(visits_under(Plan(0), 10))
     plans = [search.choose(number, chance)[0] for number in range(24)]
     lone = [plan.pauses[0] for plan in plans if len(plan.pauses) == 1]
-    assert {pause.site for pause in lone if pause.seconds > 0.05} == set(range(1, 11))
+    assert {pause.site for pause in lone if pause.seconds > 0.03} == set(range(1, 11))

@@ -117,10 +117,25 @@ static void describe(char *text, const char *when, object *frame) {
     Py_DecRef(frame);
 }
 
-static void visit(const char *when, object *frame) {
+/* 0 unless the frame is at a line of the user's. */
+static uint64_t hash_of_line(object *frame) {
     struct code code = code_of(frame);
-    uint64_t key = code.origin == USER ? mix(code.hash, PyFrame_GetLineNumber(frame)) : 0;
-    struct site *site = key ? find_site(mix(key, *when)) : NULL;
+    return code.origin == USER ? mix(code.hash, PyFrame_GetLineNumber(frame)) : 0;
+}
+
+/* A helper's line is a site of its own for each caller, since the race may lie in only one. */
+static struct site *site_of(const char *when, object *frame) {
+    uint64_t key = hash_of_line(frame);
+    object *caller = key ? PyFrame_GetBack(frame) : NULL;
+    if (caller) {
+        key = mix(key, hash_of_line(caller));
+        Py_DecRef(caller);
+    }
+    return key ? find_site(mix(key, *when)) : NULL;
+}
+
+static void visit(const char *when, object *frame) {
+    struct site *site = site_of(when, frame);
     if (!site) {
         return;
     }
@@ -131,6 +146,10 @@ static void visit(const char *when, object *frame) {
     }
     uint32_t micros = pause_for(site);
     if (micros) {
+        if (!text && site->text) {
+            /* The window shows the callers of the thread that paused, not of the first to come. */
+            describe(board->text + site->text, when, frame);
+        }
         is_inside = 1;
         void *state = PyEval_SaveThread();
         sleep_micros(micros);

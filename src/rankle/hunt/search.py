@@ -27,6 +27,7 @@ _SHAPES = (
 _SWITCH_INTERVALS = (0.0, 0.0, 1e-5, 1e-4, 1e-3)
 _SHORTEST_PAUSE = 0.0004
 _SMALLEST_BUDGET = 0.002
+_PROFILING_SECONDS = 0.02
 _EXPLORE_EVERY = 8
 _GOOD_ENOUGH = 0.85
 _MOST_LEADS = 12
@@ -110,6 +111,11 @@ class Search(msgspec.Struct):
         leads = (lead for lead in self.leads if lead.signature == signature and lead.plan.pauses)
         return max(leads, key=lambda lead: lead.estimate, default=None)
 
+    def _own_seconds(self) -> float:
+        """Part of a Python job's time is the hunt's own, and in a short job a large part."""
+        is_python = any(site.promise == sites.OWN_LINE for site in self.sites.values())
+        return max(self.plain_seconds - _PROFILING_SECONDS * is_python, self.plain_seconds / 3)
+
     def _explore(self, chance: random.Random) -> Plan:
         plan = Plan(new_seed(chance), switch_interval=chance.choice(_SWITCH_INTERVALS))
         breadth, runs, half = _SHAPES[(self.explored - self.explored_alone) % len(_SHAPES)]
@@ -120,7 +126,7 @@ class Search(msgspec.Struct):
             self.explored_alone += 1
             return replace(plan, pauses=(pause,))
         half = _some_half(chance) if half is None else half
-        budget = max(_SMALLEST_BUDGET, self.plain_seconds * runs)
+        budget = max(_SMALLEST_BUDGET, self._own_seconds() * runs)
         if breadth is None or not self.sites:
             start, spell = chance.uniform(0, self.plain_seconds), min(budget, LONGEST_PAUSE)
             starvation = Starvation(start, spell, half, chance.random() < 0.3)
@@ -152,7 +158,7 @@ class Search(msgspec.Struct):
         )
         skip = chance.randrange(site.visits) if site.lone_tries else 0
         site.lone_tries += 1
-        seconds = max(_SMALLEST_BUDGET, min(LONGEST_PAUSE, self.plain_seconds * _LONE_BUDGET))
+        seconds = max(_SMALLEST_BUDGET, min(LONGEST_PAUSE, self._own_seconds() * _LONE_BUDGET))
         return Pause(key, seconds, skip=skip)
 
 
