@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rankle.hunt.board import Visit
 from rankle.hunt.narrowing import Narrowing
 from rankle.hunt.plans import Pause, Plan
-from rankle.hunt.search import Search
+from rankle.hunt.search import Lead, Search
 from rankle.hunt.state import Tally
 
 
@@ -63,3 +63,11 @@ def test_each_line_soon_gets_a_long_pause_of_its_own(seed):
     plans = [search.choose(number, chance)[0] for number in range(24)]
     lone = [plan.pauses[0] for plan in plans if len(plan.pauses) == 1]
     assert {pause.site for pause in lone if pause.seconds > 0.03} == set(range(1, 11))
+
+
+def test_broad_plan_that_misses_gets_more_pauses_and_keeps_its_sites():
+    plan = Plan(1, tuple(Pause(site, 0.001, chance=0.1) for site in range(1, 201)))
+    lead = Lead(plan, "hang", runs=2, failures=1)
+    search = Search(plain_seconds=1.0, leads=[lead], explored=1000)
+    tried, _ = search.choose(0, random.Random(1))
+    assert [(pause.most, pause.chance) for pause in tried.pauses] == [(2, 0.2)] * 200

@@ -31,7 +31,9 @@ _PROFILING_SECONDS = 0.02
 _EXPLORE_EVERY = 8
 _GOOD_ENOUGH = 0.85
 _MOST_LEADS = 12
-_OFTEN, _BROAD = 64, 16
+_OFTEN, _BROAD, _VERY_BROAD = 64, 16, 100
+_DENSEST = 4.0
+"""In plain runs: a plan that may add more is given no further pauses."""
 _BROAD_FIRST, _MOST_LONE_SITES, _LONE_BUDGET = 4, 200, 0.5
 
 
@@ -77,7 +79,12 @@ class Search(msgspec.Struct):
         is_outdone = has_missed and best < luck(self.explored + 1, self.explored_failures)
         if lead is None or is_turn or is_outdone:
             return self._explore(chance), None
-        if lead.failures < lead.runs * _GOOD_ENOUGH and chance.random() < 0.5:
+        is_weak = lead.failures < lead.runs * _GOOD_ENOUGH
+        is_affordable = lead.plan.seconds < _DENSEST * self.plain_seconds
+        if is_weak and is_affordable and len(lead.plan.pauses) >= _VERY_BROAD:
+            # Among so many sites, a half drawn at random is more often weaker than sharper.
+            return _denser(lead.plan).reseeded(chance), None
+        if is_weak and chance.random() < 0.5:
             return _varied(lead.plan, chance), None
         return lead.plan.reseeded(chance), lead
 
