@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,13 @@ NODES = ("node1", "node2")
 
 def sh(*command, **options):
     return subprocess.run(list(map(str, command)), check=True, capture_output=True, **options)
+
+
+def end_processes_in(namespace):
+    """Slurm's step daemons detach, and outlive the daemon that started them."""
+    for pid in subprocess.check_output(["ip", "netns", "pids", namespace]).split():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(pid), signal.SIGKILL)
 
 
 class Hosts:
@@ -30,6 +38,7 @@ class Hosts:
                 name, login = self.prefix + host, self.prefix + "login"
                 sh("ip", "netns", "add", name)
                 stack.callback(sh, "ip", "netns", "delete", name)
+                stack.callback(end_processes_in, name)
                 if host == "login":
                     sh("ip", "-n", name, "link", "add", "eth0", "type", "bridge")
                 else:
