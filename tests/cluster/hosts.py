@@ -19,7 +19,7 @@ def sh(*command, **options):
 
 def end_processes_in(namespace):
     """Slurm's step daemons detach, and outlive the daemon that started them."""
-    for pid in subprocess.check_output(["ip", "netns", "pids", namespace]).split():
+    for pid in sh("ip", "netns", "pids", namespace).stdout.split():
         with contextlib.suppress(ProcessLookupError):
             os.kill(int(pid), signal.SIGKILL)
 
