@@ -13,6 +13,7 @@ def only_passes_through(frame: Frame) -> bool:
 
 def holds(native: Sequence[Frame]) -> bool:
     """Whether one of them, and not the job, has made this thread wait."""
-    if any((frame.library or "").endswith(_WATCHES) for frame in native[:3]):
+    # The watcher's `write` only hands the job's own call on, and that may block for good.
+    if any((f.library or "").endswith(_WATCHES) and f.function != "write" for f in native[:3]):
         return True
     return len(native) > 1 and native[0].function == "syscall" and only_passes_through(native[1])
