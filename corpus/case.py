@@ -1,5 +1,6 @@
 """A case of the corpus: a job, its right diagnosis, and how it is tried."""
 
+import contextlib
 import functools
 import os
 import subprocess
@@ -18,6 +19,7 @@ from rankle.model.report import Report
 CORPUS = Path(__file__).parent
 _ATTACH_SECONDS = 45
 _HEALTHY_STEPS = "20"
+_MOST_LOOKS, _BETWEEN_LOOKS = 2, 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,19 @@ class Case:
     """Whether the command is healthy with `healthy` as one more argument."""
     marks_line: bool = True
     """Whether the first place must be a line that ends in `# here`."""
+    looks_stuck: bool = False
+    """It may be reported. But it must finish under `run`, and nothing may be called permanent."""
+    beside: Sequence[str] = ()
+    """A command that is started outside the job."""
     in_ci: bool = False
+
+    def is_false_alarm(self, report, folder):
+        """For a job that has no fault."""
+        if not self.looks_stuck:
+            return report.verdict != "healthy" or any(folder.glob("rankle-incidents/*"))
+        looks = [*folder.glob("attach-*.json"), *folder.glob("rankle-incidents/*/report.json")]
+        findings = (finding for look in looks for finding in _read(look).findings)
+        return report.verdict != "healthy" or any(finding.permanent for finding in findings)
 
     def has_culprits(self, report):
         return bool(report.findings) and report.findings[0].culprit_ranks == self.culprits
@@ -75,7 +89,24 @@ class Case:
         if is_sound:
             variables.setdefault("SCENARIO_STEPS", _HEALTHY_STEPS)
         with jobs.Job(jobs.watched(command, *self.run_options), folder, variables) as job:
+            if self.looks_stuck:
+                return self._sit_out(job, variables)
             return job.finish()[1]
+
+    def _sit_out(self, job, variables):
+        """Attaches now and then, for as long as the job runs."""
+        with jobs.Job(self.beside or ["true"], job.folder, variables):
+            [pid, *_] = job.wait_ready()
+            for look in range(_MOST_LOOKS):
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    job.process.wait(_BETWEEN_LOOKS)
+                    break
+                jobs.run_rankle("attach", pid, "--json", job.folder / f"attach-{look}.json")
+            return job.finish()[1]
+
+
+def _read(file):
+    return msgspec.json.decode(file.read_bytes(), type=Report)
 
 
 def _attach(job, patience):
@@ -84,7 +115,7 @@ def _attach(job, patience):
     while True:
         result = jobs.run_rankle("attach", job.pid, "--json", job.folder / "report.json")
         assert result.returncode != 2, result.stderr
-        report = msgspec.json.decode((job.folder / "report.json").read_bytes(), type=Report)
+        report = _read(job.folder / "report.json")
         said = [(f.code, f.culprit_ranks, f.waiting_ranks) for f in report.findings[:1]]
         if (said and said == previous) or time.monotonic() > deadline:
             return report

@@ -50,7 +50,7 @@ def score(suite, case, healthy):
     else:
         said = f"{report.verdict.value}: {report.summary}"
         if is_sound:
-            right = report.verdict == "healthy" and not any(folder.glob("rankle-incidents/*"))
+            right = not case.is_false_alarm(report, folder)
             points["False alarms"] = not right
         else:
             points["Right culprit"] = case.has_culprits(report)

@@ -4,10 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankle.analysis.graph import Need, WaitGraph
+from rankle.model.escapes import CLOSED, Escape
 
 NODES = st.integers(0, 7)
 SOME = st.lists(NODES, max_size=3)
-GRAPHS = st.dictionaries(NODES, st.builds(Need, SOME, st.booleans(), SOME, st.booleans()))
+ESCAPES = st.frozensets(st.sampled_from(Escape), max_size=1)
+GRAPHS = st.dictionaries(NODES, st.builds(Need, SOME, st.booleans(), SOME, escapes=ESCAPES))
 
 
 @given(GRAPHS)
@@ -34,6 +36,6 @@ def test_roots_are_the_nodes_that_reach_only_what_reaches_them(needs):
 
 
 def test_long_chain_needs_no_recursion():
-    graph = WaitGraph({n: Need([(n + 1) % 50_000]) for n in range(50_000)})
+    graph = WaitGraph({n: Need([(n + 1) % 50_000], escapes=CLOSED) for n in range(50_000)})
     [root] = graph.drains([0]).roots()
     assert len(root) == 50_000

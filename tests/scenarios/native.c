@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef void (*callback)(void);
@@ -66,4 +67,16 @@ void sleep_uninterruptibly(void) {
         sleep(3600);
         _exit(0);
     }
+}
+
+void poll_clock(int seconds) {
+    for (time_t end = time(NULL) + seconds; time(NULL) < end;) {
+        usleep(1000);
+    }
+}
+
+/* Stands in for the CUDA runtime's, behind a kernel that takes so long. */
+void cudaStreamSynchronize(int seconds) {
+    sleep(seconds);
+    done = 1; /* Or the call above would be a jump, and leave no frame. */
 }

@@ -46,3 +46,27 @@ def native(keep_gil=False):
 
 def told_rank():
     return int(os.environ["RANK"])
+
+
+def spell():
+    """For how many seconds a healthy job looks stuck. Also says that this is about to begin."""
+    ready()
+    return float(os.environ.get("SCENARIO_SECONDS", 20))
+
+
+def from_outside(act):
+    """`SCRIPT outside`, started beside the job, calls `act` with the job's note, after a spell."""
+    if "outside" in sys.argv:
+        while not os.path.exists(path("note")):
+            time.sleep(0.1)
+        time.sleep(float(os.environ.get("SCENARIO_SECONDS", 20)))
+        with open(path("note")) as note:
+            act(note.read())
+        sys.exit()
+
+
+def leave_note(text):
+    with open(path("draft"), "w") as draft:
+        draft.write(str(text))
+    os.rename(path("draft"), path("note"))
+    ready()

@@ -2,14 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 
+from rankle.analysis import call_escapes
 from rankle.analysis.graph import Need
 from rankle.analysis.job import Job
 from rankle.analysis.ledger import compare
 from rankle.analysis.mpi_needs import MpiNeeds
 from rankle.analysis.nodes import Actor, Anyone, Difference, Meeting, Mismatch, Node, Side
 from rankle.knowledge import catalog, cpython, gloo, torch
+from rankle.model.escapes import CLOSED, IN_FLIGHT, Escape, only_if
 from rankle.model.ranks import Ranks
 from rankle.model.snapshot import DEFAULT_GROUP, Collective, State
 from rankle.model.threads import Call, CallKind
@@ -51,28 +55,48 @@ class CallNeeds:
     def _need(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
         if call.mpi:
             return self._mpi.need(rank, actor, call)
-        if call.kind is CallKind.RENDEZVOUS:
-            return Need([self._once("rendezvous", lambda: self._rendezvous(actor, call))])
-        if call.kind is CallKind.NEW_GROUP:
-            key: Hashable = "new", call.group, call.members
-            return Need([self._once(key, lambda: self._new_group(actor, call))])
-        if call.kind in (CallKind.SEND, CallKind.RECEIVE) and call.peer is not None:
-            return self._exchange(rank, actor, call, call.peer)
         if call.kind in (CallKind.COLLECTIVE, CallKind.PENDING):
             unfinished = self._ledger.unfinished(rank)
-            groups = [call.group] if call.group in unfinished else list(unfinished)
-            if groups and (call.group is None or call.group in unfinished):
-                meetings = [self._first_obstacle(actor, unfinished[g]) for g in groups if g]
-                return Need(meetings, observed=len(meetings) == 1)
-            if self._operation(actor, call):
-                members = self._job.members(actor.process, call.group)
-                key = "stacks", call.group or DEFAULT_GROUP, members
-                meeting = self._once(key, lambda: self._from_stacks(actor, call, members or ()))
-                return Need([meeting], observed=False)
+            if unfinished and (call.group is None or call.group in unfinished):
+                groups = [call.group] if call.group else list(unfinished)
+                return self._in_recorded(actor, call, [unfinished[g] for g in groups if g])
+        need = self._in_unrecorded(rank, actor, call)
+        if self._job.snapshot.from_files:
+            return need
+        return replace(need, escapes=need.escapes | call_escapes.of_unrecorded(actor, call))
+
+    def _in_recorded(self, actor: Actor, call: Call, groups: list[list[Collective]]) -> Need[Node]:
+        meetings = [self._first_obstacle(actor, unfinished) for unfinished in groups]
+        escapes = call_escapes.of_recorded(actor, call, chain.from_iterable(groups))
+        others = []
+        if call.kind is CallKind.PENDING:
+            # It may be waiting for an earlier call, which is only under way.
+            others = [self._node_of(actor, unfinished[0]) for unfinished in groups]
+            # Which stream it waits for is not known. A mismatch is hopeless on any of them.
+            is_guess = not any(isinstance(node, Mismatch) for node in meetings)
+            on_device = catalog.waits_for_device(actor.thread.native)
+            escapes |= only_if(is_guess and on_device, Escape.UNWATCHED)
+        return Need(meetings, observed=len(meetings) == 1, escapes=escapes, could_release=others)
+
+    def _in_unrecorded(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
+        if call.kind is CallKind.RENDEZVOUS:
+            meeting = self._once("rendezvous", lambda: self._rendezvous(actor, call))
+            return Need([meeting], escapes=CLOSED)
+        if call.kind is CallKind.NEW_GROUP:
+            key: Hashable = "new", call.group, call.members
+            return Need([self._once(key, lambda: self._new_group(actor, call))], escapes=CLOSED)
+        if call.kind in (CallKind.SEND, CallKind.RECEIVE) and call.peer is not None:
+            return self._exchange(rank, actor, call, call.peer)
+        if call.kind in (CallKind.COLLECTIVE, CallKind.PENDING) and self._operation(actor, call):
+            members = self._job.members(actor.process, call.group)
+            key = "stacks", call.group or DEFAULT_GROUP, members
+            meeting = self._once(key, lambda: self._from_stacks(actor, call, members or ()))
+            return Need([meeting], observed=False, escapes=CLOSED)
         members = self._job.members(actor.process, call.group) or self._job.world
         anyone = self._once(("any", members, call.kind), lambda: self._anyone(actor, call, members))
         # A future may be waiting for anything at all, such as an RPC or a local task.
-        unknown = call.kind is CallKind.PENDING and self._ledger.knows(rank)
+        is_own_work = self._ledger.knows(rank) or catalog.waits_for_device(actor.thread.native)
+        unknown = call.kind is CallKind.PENDING and is_own_work
         moving = unknown or is_transferring(self._job, rank)
         if self._job.snapshot.from_files:
             # Ranks that were not dumped may answer, and a lone one proves nothing.
@@ -80,7 +104,7 @@ class CallNeeds:
             moving |= unknown or call.kind is CallKind.STORE
         helpers = self._children_of_ranks if call.kind is CallKind.STORE else ()
         on = [] if unknown else [anyone]
-        return Need(on, helpers=helpers, may_end_alone=moving, observed=call.any_source)
+        return Need(on, False, helpers, call.any_source, escapes=IN_FLIGHT if moving else CLOSED)
 
     @cached_property
     def _children_of_ranks(self) -> list[Node]:
@@ -88,7 +112,7 @@ class CallNeeds:
         children = (c for rank in self._job.ranks.values() for c in self._job.descendants(rank))
         threads = (actor for child in children for actor in self._job.actors_of(child))
         node = Anyone(())
-        self._needs[node] = Need([actor for actor in threads if not actor.idle])
+        self._needs[node] = Need([actor for actor in threads if not actor.idle], escapes=CLOSED)
         return [node] if self._needs[node].on else []
 
     def _once(self, key: Hashable, make: Callable[[], Node]) -> Node:
@@ -122,14 +146,15 @@ class CallNeeds:
         def make() -> Node:
             twins = [actor for actor in others if background and actor.duty == waiter.duty]
             node = Anyone((rank,))
-            self._needs[node] = Need(twins or [main], helpers=[main, *others], observed=False)
+            self._needs[node] = Need(twins or [main], False, [main, *others], False, escapes=CLOSED)
             return node
 
         return self._once(("speaker", rank, background and waiter.duty), make)
 
     def _anyone(self, waiter: Actor, call: Call, members: tuple[int, ...]) -> Node:
         node = Anyone(members)
-        self._needs[node] = Need([self._speaker(rank, waiter, call.kind) for rank in members])
+        speakers = [self._speaker(rank, waiter, call.kind) for rank in members]
+        self._needs[node] = Need(speakers, escapes=CLOSED)
         return node
 
     def _meeting(
@@ -150,7 +175,9 @@ class CallNeeds:
         present, absent = Ranks(split[True]), Ranks(split[False])
         meeting = Meeting(call.kind, call.operation, call.group, sequence, present, absent)
         speakers = [self._speaker(rank, waiter, call.kind) for rank in absent]
-        self._needs[meeting] = Need(speakers, needs_all=True, may_end_alone=not absent)
+        self._needs[meeting] = Need(
+            speakers, needs_all=True, escapes=CLOSED if absent else IN_FLIGHT
+        )
         return meeting
 
     def _calls_of(self, rank: int) -> list[Call]:
@@ -185,19 +212,19 @@ class CallNeeds:
         if under_way or is_transferring(self._job, rank) or is_transferring(self._job, peer):
             halted = (main := self._job.main_of(peer)) and main.halted
             if not halted:
-                return Need(may_end_alone=True)
-        return Need([self._speaker(peer, actor, call.kind)])
+                return Need(escapes=IN_FLIGHT)
+        return Need([self._speaker(peer, actor, call.kind)], escapes=CLOSED)
 
     def _first_obstacle(self, waiter: Actor, unfinished: list[Collective]) -> Node:
         """Of a group's unfinished calls, the oldest that is not merely under way."""
-        members = self._job.members(waiter.process, unfinished[0].group)
-        nodes = []
-        for entry in unfinished:
-            key = "recorded", entry.group, entry.backend, members, entry.sequence
-            nodes.append(self._once(key, partial(self._recorded, waiter, entry, members)))
-            if not self._needs[nodes[-1]].may_end_alone:
-                return nodes[-1]
-        return nodes[0]
+        nodes = (self._node_of(waiter, entry) for entry in unfinished)
+        obstacle = next((node for node in nodes if not self._needs[node].may_end_alone), None)
+        return obstacle or self._node_of(waiter, unfinished[0])
+
+    def _node_of(self, waiter: Actor, entry: Collective) -> Node:
+        members = self._job.members(waiter.process, entry.group)
+        key = "recorded", entry.group, entry.backend, members, entry.sequence
+        return self._once(key, partial(self._recorded, waiter, entry, members))
 
     def _recorded(self, waiter: Actor, entry: Collective, members: tuple[int, ...] | None) -> Node:
         ledger, group = self._ledger, entry.group
@@ -211,7 +238,7 @@ class CallNeeds:
             if ledger.last(rank, entry) == entry.sequence
         }
         if mismatch := compare(sides, roots):
-            self._needs[mismatch] = Need()
+            self._needs[mismatch] = Need(escapes=CLOSED)
             return mismatch
 
         def has_joined(rank: int) -> bool:
@@ -249,13 +276,13 @@ class CallNeeds:
         if settled and len(camps) > 1:
             sides = tuple(Side(Ranks(ranks), name) for (name, _), ranks in camps.items())
             mismatch = Mismatch(Difference.OPERATION, call.group, None, sides)
-            self._needs[mismatch] = Need(observed=False)
+            self._needs[mismatch] = Need(observed=False, escapes=CLOSED)
             return mismatch
         name, _ = self._operation(waiter, call) or (call.operation, False)
         if settled and len(roots) > 1:
             sides = tuple(Side(Ranks(ranks), name, f"root {n}") for n, ranks in roots.items())
             mismatch = Mismatch(Difference.ROOT, call.group, None, sides)
-            self._needs[mismatch] = Need(observed=False)
+            self._needs[mismatch] = Need(observed=False, escapes=CLOSED)
             return mismatch
         collective = Call(CallKind.COLLECTIVE, name, call.group)
         return self._meeting(waiter, collective, members, inside.__contains__)

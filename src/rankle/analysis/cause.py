@@ -11,6 +11,9 @@ from rankle.analysis import phrases
 from rankle.analysis.graph import Drainage, WaitGraph
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Mismatch, Node
+from rankle.analysis.permanence import Permanence, Permanent, WayOut
+from rankle.analysis.ways_out import ways_out
+from rankle.model.escapes import Escape
 from rankle.model.report import Certainty, Finding, Place, Verdict, doubt_of
 from rankle.model.threads import Frame, WaitKind
 from rankle.model.wording import name_ranks, ranks_do
@@ -18,6 +21,7 @@ from rankle.model.wording import name_ranks, ranks_do
 _MOST_STEPS = 10
 _MOST_AT_ONE_LINE = 2
 _MOST_PLACES = 8
+_CASTS_DOUBT = (Escape.TIMER, Escape.SIGNAL, Escape.STRANGER)
 _NATIVE_PLACES = (WaitKind.MUTEX, WaitKind.NATIVE, WaitKind.SPIN, WaitKind.GIL)
 
 
@@ -39,6 +43,7 @@ class Explanation:
 class Cause:
     job: Job
     graph: WaitGraph[Node]
+    permanence: Permanence
     drainage: Drainage[Node]
     root: list[Node]
     is_cycle: bool = False
@@ -75,6 +80,18 @@ class Cause:
     def stuck(self) -> bool:
         return self.root[0] in self.graph.stuck
 
+    @cached_property
+    def outlook(self) -> Permanent | list[WayOut]:
+        """A root that is no thread has no wait of its own: those who wait for it count too."""
+        front, seen = list(self.root), set(self.root)
+        for node in () if self.actors else front:
+            if not isinstance(node, Actor):
+                front += (
+                    waiters := [n for n in self.drainage.waiters.get(node, ()) if n not in seen]
+                )
+                seen.update(waiters)
+        return self.permanence.of(front)
+
     def doing(self, actor: Actor) -> str:
         return phrases.doing(actor, self.graph)
 
@@ -88,6 +105,12 @@ class Cause:
         needs = (self.graph.needs.get(node) for node in (*self.root, *self.upstream))
         inferred = any(need and not need.observed for need in needs)
         limits = [explanation.at_most, Certainty.LIKELY if inferred else Certainty.PROVEN]
+        is_permanent, ways = self._ways()
+        if self.stuck and self.actors and any(way.escape in _CASTS_DOUBT for way in ways):
+            limits.append(Certainty.LIKELY)
+        # That a sleeping rank may wake needs no saying, nor that a dump shows only one moment.
+        is_told = (self.stuck or self.is_cycle) and not self.job.snapshot.from_files
+        hopes = ways_out(ways) if is_told and not is_permanent else []
         waiting = self.waiting_ranks | (self.ranks if culprits else set())
         return Finding(
             code=explanation.code,
@@ -96,10 +119,22 @@ class Cause:
             culprit_ranks=tuple(sorted(culprits)),
             waiting_ranks=tuple(sorted(waiting - culprits)),
             places=_places(explanation.first_places, everyone, culprits),
-            evidence=(*facts, *self._chain(everyone)),
+            evidence=(*facts, *self._chain(everyone), *hopes),
             help=explanation.help,
-            permanent=self.stuck,
+            permanent=is_permanent,
+            escapes=tuple(dict.fromkeys(way.escape for way in ways)),
         )
+
+    def _ways(self) -> tuple[bool, Sequence[WayOut]]:
+        if not isinstance(self.outlook, Permanent):
+            return False, self.outlook
+        return (True, self.outlook.fatal_timers) if self.stuck else (False, self._helpers())
+
+    def _helpers(self) -> list[WayOut]:
+        """Threads that are still expected to end a wait, although their code shows no way to."""
+        needs = filter(None, map(self.graph.needs.get, self.root))
+        others = (node for need in needs for node in need.helpers if node not in self.graph.stuck)
+        return [WayOut(Escape.THREAD, node) for node in others if isinstance(node, Actor)][:1]
 
     def _chain(self, actors: Sequence[Actor]) -> list[str]:
         """One line for each distinct wait, from the root outwards."""

@@ -8,6 +8,7 @@ from rankle.analysis import phrases
 from rankle.analysis.failures import symptom_of
 from rankle.analysis.job import Job
 from rankle.analysis.reading import Judged, Reading, Standing
+from rankle.model.escapes import Escape
 from rankle.model.report import Certainty, Finding, Place, Verdict
 from rankle.model.snapshot import Collective, Gap, Process
 from rankle.model.wording import name_ranks, ranks_do
@@ -310,7 +311,7 @@ def _group_order(
         ),
         help="issue the collectives of overlapping groups in the same order on every rank, "
         "and check that no rank skips one",
-        permanent=True,
+        escapes=(Escape.UNWATCHED,),
     )
     return Judged(Verdict.DEADLOCK, finding)
 

@@ -1,9 +1,11 @@
 """The wait-for graph. It knows nothing of threads or ranks."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
+
+from rankle.model.escapes import EXPECTED, Escapes
 
 Node = TypeVar("Node", bound=Hashable)
 
@@ -17,38 +19,47 @@ class Need(Generic[Node]):
     needs_all: bool = False
     helpers: Sequence[Node] = ()
     """Others, any of which could release it. They clear it of deadlock, and get no blame."""
-    may_end_alone: bool = False
     observed: bool = True
+    by_design: bool = False
+    """Its escapes, whichever they are, are the usual way for such a wait to end."""
+    escapes: Escapes = field(kw_only=True)
+    """How it can end without any other node."""
+    could_release: Sequence[Node] = field(default=(), kw_only=True)
+    """Still others, which keep it from being permanent, and do not change the verdict."""
+
+    @property
+    def may_end_alone(self) -> bool:
+        return self.by_design or not self.escapes.isdisjoint(EXPECTED)
+
+
+def stuck(needs: Mapping[Node, Need[Node]], is_open: Callable[[Need[Node]], bool]) -> set[Node]:
+    """The nodes that no order of releases frees. One without a need, or with an open one, moves."""
+    lacking: dict[Node, int] = {}
+    released_by: dict[Node, list[tuple[Node, bool]]] = defaultdict(list)
+    for node, need in needs.items():
+        if not is_open(need):
+            expected = set(need.on)
+            lacking[node] = max(1, len(expected)) if need.needs_all else 1
+            for other in expected:
+                released_by[other].append((node, False))
+            for other in need.helpers:
+                released_by[other].append((node, True))
+    free = [node for node in released_by if node not in lacking]
+    for node in free:
+        for waiter, suffices in released_by.get(node, ()):
+            if waiter in lacking:
+                lacking[waiter] -= 1
+                if suffices or not lacking[waiter]:
+                    del lacking[waiter]
+                    free.append(waiter)
+    return set(lacking)
 
 
 class WaitGraph(Generic[Node]):
-    """A node without a need can move."""
-
     def __init__(self, needs: Mapping[Node, Need[Node]]) -> None:
         self.needs = needs
-        self.stuck = self._find_stuck()
-        """The nodes that can never move."""
-
-    def _find_stuck(self) -> set[Node]:
-        lacking: dict[Node, int] = {}
-        released_by: dict[Node, list[tuple[Node, bool]]] = defaultdict(list)
-        for node, need in self.needs.items():
-            if not need.may_end_alone:
-                expected = set(need.on)
-                lacking[node] = max(1, len(expected)) if need.needs_all else 1
-                for other in expected:
-                    released_by[other].append((node, False))
-                for other in need.helpers:
-                    released_by[other].append((node, True))
-        free = [node for node in released_by if node not in lacking]
-        for node in free:
-            for waiter, suffices in released_by.get(node, ()):
-                if waiter in lacking:
-                    lacking[waiter] -= 1
-                    if suffices or not lacking[waiter]:
-                        del lacking[waiter]
-                        free.append(waiter)
-        return set(lacking)
+        self.stuck = stuck(needs, lambda need: need.may_end_alone)
+        """The nodes that nothing is expected to move."""
 
     def blamed_by(self, node: Node) -> Sequence[Node]:
         """Where to look for the reason that a node does not move."""

@@ -1,11 +1,14 @@
 """Edges for Horovod: from a handle to its tensor or its rank's loop, and between the loops."""
 
 from collections import defaultdict
+from dataclasses import replace
 
+from rankle.analysis import call_escapes
 from rankle.analysis.graph import Need
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Anyone, Meeting, Node
 from rankle.knowledge import horovod
+from rankle.model.escapes import CLOSED, IN_FLIGHT
 from rankle.model.snapshot import ProcessSet, State
 from rankle.model.threads import Call, CallKind, Motion, WaitKind
 
@@ -34,9 +37,11 @@ class HorovodNeeds:
         for rank, waiters in self._waiters.items():
             for actor, call in waiters:
                 if is_held_up and rank in self._loops:
-                    self._needs[actor] = Need([self._loops[rank]])
+                    self._needs[actor] = Need([self._loops[rank]], escapes=CLOSED)
                 else:
-                    self._needs[actor] = self._for_tensor(rank, call)
+                    need = self._for_tensor(rank, call)
+                    escapes = need.escapes | call_escapes.of_horovod(actor)
+                    self._needs[actor] = replace(need, escapes=escapes)
 
     def _add_round(self) -> None:
         """While one loop stands still, no other can finish its round."""
@@ -49,21 +54,22 @@ class HorovodNeeds:
         call = next(iter(exchanging.values()))
         meeting = Meeting(call.kind, call.operation, call.group, None, tuple(exchanging), absent)
         loops = [self._loops.get(rank) or self._submitter(rank) for rank in absent]
-        self._needs[meeting] = Need(loops, needs_all=True, may_end_alone=not absent)
+        self._needs[meeting] = Need(loops, needs_all=True, escapes=CLOSED if absent else IN_FLIGHT)
         for rank in exchanging:
-            self._needs[self._loops[rank]] = Need([meeting])
+            loop = self._loops[rank]
+            self._needs[loop] = Need([meeting], escapes=call_escapes.of_horovod_loop(loop))
 
     def _for_tensor(self, rank: int, call: Call) -> Need[Node]:
         if call.group != horovod.SOME_SET:
             known = self._set_of(rank, call)
             if known is None:
-                return Need(may_end_alone=True)
-            return Need([self._meeting(call, known.members or self._job.world)])
+                return Need(escapes=IN_FLIGHT)
+            return Need([self._meeting(call, known.members or self._job.world)], escapes=CLOSED)
         sets = self._job.ranks[rank].process_sets
         is_carried_out = sets and not any(each.submitted for each in sets)
         if is_carried_out and not call.operation.endswith("_process_set"):
-            return Need(may_end_alone=True)
-        return Need([self._meeting(call, self._job.world)], observed=False)
+            return Need(escapes=IN_FLIGHT)
+        return Need([self._meeting(call, self._job.world)], observed=False, escapes=CLOSED)
 
     def _set_of(self, rank: int, call: Call) -> ProcessSet | None:
         sets = self._job.ranks[rank].process_sets if rank in self._job.ranks else ()
@@ -78,7 +84,9 @@ class HorovodNeeds:
                 CallKind.COLLECTIVE, call.operation, call.group, None, present, absent
             )
             submitters = [self._submitter(rank) for rank in absent]
-            self._needs[meeting] = Need(submitters, needs_all=True, may_end_alone=not absent)
+            self._needs[meeting] = Need(
+                submitters, needs_all=True, escapes=CLOSED if absent else IN_FLIGHT
+            )
             self._meetings[key] = meeting
         return self._meetings[key]
 
@@ -103,7 +111,7 @@ class HorovodNeeds:
         ]
         if others and rank not in self._submitters:
             node = self._submitters[rank] = Anyone((rank,))
-            self._needs[node] = Need([main], helpers=others)
+            self._needs[node] = Need([main], helpers=others, escapes=CLOSED)
         return self._submitters.get(rank, main)
 
 

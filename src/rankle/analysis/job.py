@@ -1,7 +1,7 @@
 """A snapshot, indexed for the questions that analysis asks."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from rankle.analysis.ledger import Ledger
@@ -45,6 +45,12 @@ class Job:
         return {each.host for each in self.snapshot.processes} | set(self.snapshot.silent_hosts)
 
     @cached_property
+    def _has_unread_process(self) -> bool:
+        """It may be any rank that was not found."""
+        unread = (each for each in self.snapshot.processes if each.state is State.UNREADABLE)
+        return any(each.rank is None and next(self.ancestors(each), None) for each in unread)
+
+    @cached_property
     def ledger(self) -> Ledger:
         return Ledger(self)
 
@@ -62,7 +68,21 @@ class Job:
         return list(self._actors[process.host, process.pid].values()) if process else []
 
     def main_of(self, rank: int) -> Actor | None:
-        return next(iter(self.actors_of(self.ranks.get(rank))), None)
+        return self.main_in(self.ranks[rank]) if rank in self.ranks else None
+
+    def main_in(self, process: Process) -> Actor | None:
+        return next(iter(self._actors[process.host, process.pid].values()), None)
+
+    def children_of(self, process: Process) -> list[Process]:
+        return self._children.get((process.host, process.pid), [])
+
+    def ancestors(self, process: Process) -> Iterator[Process]:
+        seen = {None, process.pid}
+        while process.parent not in seen:
+            seen.add(process.parent)
+            if (parent := self._processes.get((process.host, process.parent or 0))) is None:
+                return
+            yield (process := parent)
 
     def descendants(self, process: Process) -> list[Process]:
         found = {process.pid: process}
@@ -98,9 +118,9 @@ class Job:
         process = self.ranks.get(rank)
         if process:
             fate = Fate.EXITED if process.state is State.EXITED else Fate.UNSEEN
-        elif rank in self._launched:
+        elif rank in self._launched and not self._has_unread_process:
             fate = Fate.EXITED
         else:
-            certain = leaves_no_trace and self.snapshot.single_host
+            certain = leaves_no_trace and self.snapshot.single_host and not self._has_unread_process
             fate = Fate.NEVER_CAME if certain else Fate.UNSEEN
         return self._absentees.setdefault((rank, fate), Absentee(rank, fate, process))

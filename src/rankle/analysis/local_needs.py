@@ -1,110 +1,173 @@
 """Edges for waits inside a host: locks, the GIL, events, pipes and children."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from rankle.analysis.graph import Need
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Node
 from rankle.knowledge import catalog, cpython, glibc
-from rankle.model.snapshot import Role
+from rankle.model.escapes import Escape, Escapes, only_if, timer
+from rankle.model.snapshot import Process, Role
 from rankle.model.threads import Gil, Motion, Wait, WaitKind
 
-# A wait that gives up sooner than this is part of a program's normal course.
-_LONG_TIMEOUT = 30.0
-_BUSY = 0.2
+OWNERLESS = (WaitKind.EVENT, WaitKind.WORKERS)
+NATIVE = (WaitKind.NATIVE, WaitKind.SPIN)
 _OWNED = (WaitKind.GIL, WaitKind.MUTEX, WaitKind.LOCK, WaitKind.JOIN, WaitKind.CHILD)
-_NATIVE = (WaitKind.NATIVE, WaitKind.SPIN)
+_BUSY = 0.2
+_MOST_NEIGHBOURS = 32
+"""So many stand for all, which keeps the graph linear. Permanence goes by the whole process."""
 
 
-def local_need(job: Job, actor: Actor) -> Need[Node] | None:
-    wait = actor.thread.wait
-    if wait is None or wait.kind is WaitKind.SLEEP:
-        return None
-    if wait.kind in _NATIVE:
-        return _native_need(job, actor, wait)
-    if wait.socket and (across := _across_hosts(job, actor, wait)):
-        return across
-    on: list[Node] = [*job.resolve(actor, wait.parties)]
-    helpers = _at_work(job.resolve(actor, wait.helpers))
-    gives_up = wait.timeout is not None and wait.timeout < _LONG_TIMEOUT
-    may_end_alone = gives_up or wait.outside is not None
-    if wait.kind is WaitKind.WORKERS:
-        on = _at_work(on)
-    elif wait.kind is WaitKind.EVENT:
-        # The parent that made a shared event could set it, but is seldom the one meant to.
-        helpers += _at_work(on)
-        on = [n for n in _at_work(on) if not _is_launcher(n) or _is_launcher(actor)]
-    elif wait.kind not in _OWNED:
-        on = _at_work(on) or on
-    ownerless = wait.kind in (WaitKind.EVENT, WaitKind.WORKERS)
-    if ownerless or not (on or wait.owner_gone):
-        # Anything that runs nearby might end it: a thread, a child, a signal's handler.
-        nearby = [actor.process, *job.descendants(actor.process)]
-        others = (other for process in nearby for other in job.actors_of(process))
-        if not (wait.observed and on) and actor.thread.motion is not Motion.UNKNOWN:
-            helpers += [other for other in others if other is not actor and not other.idle]
-            may_end_alone |= actor.process.handles_signals and not on
-        # A timed wait for an event is the usual way to sleep until told otherwise.
-        may_end_alone |= wait.kind is WaitKind.EVENT and wait.timeout is not None
-        # A data loader notices by itself when its workers have died.
-        may_end_alone |= wait.kind is WaitKind.WORKERS and wait.observed and not on
-    observed = wait.observed and (bool(on) or wait.owner_gone)
-    return Need(on, wait.needs_all, helpers, may_end_alone, observed)
+class LocalNeeds:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._process: Process | None = None
+        self._known: dict[str, list[Actor]] = {}
+
+    def of(self, actor: Actor) -> Need[Node] | None:
+        wait = actor.thread.wait
+        if wait is None or wait.kind is WaitKind.SLEEP:
+            return None
+        if actor.process is not self._process:
+            self._process, self._known = actor.process, {}
+        if wait.kind in NATIVE:
+            return self._native(actor, wait)
+        return (self._across_hosts(actor, wait) if wait.socket else None) or self._on(actor, wait)
+
+    def _on(self, actor: Actor, wait: Wait) -> Need[Node]:
+        on: list[Node] = [*self._job.resolve(actor, wait.parties)]
+        helpers = at_work(self._job.resolve(actor, wait.helpers))
+        escapes, by_design = _escapes(actor, wait), False
+        if wait.kind is WaitKind.WORKERS:
+            on = at_work(on)
+        elif wait.kind is WaitKind.EVENT:
+            # The parent that made a shared event could set it, but is seldom the one meant to.
+            helpers += at_work(on)
+            on = [n for n in at_work(on) if not _is_launcher(n) or _is_launcher(actor)]
+        elif wait.kind not in _OWNED:
+            on = at_work(on) or on
+        if wait.kind in OWNERLESS or not (on or wait.owner_gone):
+            # Anything that runs nearby might end it: a thread, a child, a signal's handler.
+            if not (wait.observed and on) and actor.thread.motion is not Motion.UNKNOWN:
+                helpers += _some(self._nearby(actor.process), but=actor)
+                by_design = not on and bool(actor.process.handles_signals or wait.signals)
+                escapes |= only_if(by_design, Escape.SIGNAL)
+            # A timed wait for an event is the usual way to sleep until told otherwise.
+            by_design |= wait.kind is WaitKind.EVENT and wait.timeout is not None
+            # A data loader notices by itself when its workers have died.
+            has_no_worker = wait.kind is WaitKind.WORKERS and wait.observed and not on
+            escapes |= only_if(has_no_worker, Escape.IN_FLIGHT)
+        observed = wait.observed and (bool(on) or wait.owner_gone)
+        return Need(on, wait.needs_all, helpers, observed, by_design, escapes=escapes)
+
+    def _across_hosts(self, actor: Actor, wait: Wait) -> Need[Node] | None:
+        """Which thread of the peer uses the socket is not known, so its main one is expected to."""
+        links = [link for link in actor.process.links if link.remote == wait.socket]
+        if len(links) != 1 or not (end := self._job.links.other_end(actor.process, links[0])):
+            return None
+        peer, its_link = end
+        if not (threads := self._job.actors_of(peer)):
+            return None
+        escapes = _escapes(actor, wait) - {Escape.OUTSIDE}
+        escapes |= only_if(its_link.unsent and not links[0].unsent, Escape.IN_FLIGHT)
+        return Need(threads[:1], False, at_work(threads[1:]), observed=False, escapes=escapes)
+
+    def _native(self, actor: Actor, wait: Wait) -> Need[Node]:
+        """Nothing says who should end it, but that must be a thread of this process."""
+        process, escapes = actor.process, _escapes(actor, wait)
+        escapes |= only_if(catalog.waits_for_device(actor.thread.native), Escape.IN_FLIGHT)
+        working = self._working(process)
+        if actor.thread.gil is Gil.HOLDS and (starved := list(filter(_is_starved, working))):
+            # Threads that can only go on in Python cannot help while the GIL is kept.
+            others = (other for other in working if other is not actor)
+            helpers = [o for o in others if not (_needs_the_gil_next(o) or _is_only_asleep(o))]
+            return Need(starved, False, helpers, observed=False, escapes=escapes)
+        involved = _some(self._those("involved", filter(_is_involved, working)), but=actor)
+        # An idle thread that listens to the network, or to a clock, may yet bring news.
+        listening = (a for a in self._all(process) if a.idle and a.wait_kind is not WaitKind.NATIVE)
+        listens = _some(self._those("listening", listening), but=actor)
+        escapes |= only_if(listens, Escape.OUTSIDE)
+        escapes |= only_if(wait.kind is WaitKind.SPIN, Escape.UNWATCHED)
+        is_left_behind = process.forked and len(process.threads) == 1
+        handles = (process.handles_signals or wait.signals) and not is_left_behind
+        escapes |= only_if(handles, Escape.SIGNAL)
+        by_design = bool(handles) or wait.timeout is not None or wait.kind is WaitKind.SPIN
+        return Need(involved, False, _some(working, but=actor), False, by_design, escapes=escapes)
+
+    def _those(self, name: str, actors: Iterable[Actor]) -> list[Actor]:
+        """Of the current process, found once for all its threads."""
+        if name not in self._known:
+            self._known[name] = list(actors)
+        return self._known[name]
+
+    def _all(self, process: Process) -> list[Actor]:
+        return self._known.get("all") or self._those("all", self._job.actors_of(process))
+
+    def _working(self, process: Process) -> list[Actor]:
+        if "working" not in self._known:
+            self._known["working"] = _likeliest_first(self._all(process))
+        return self._known["working"]
+
+    def _nearby(self, process: Process) -> list[Actor]:
+        if "nearby" not in self._known:
+            family = [process, *self._job.descendants(process)]
+            actors = [actor for each in family for actor in self._job.actors_of(each)]
+            self._known["nearby"] = _likeliest_first(actors)
+        return self._known["nearby"]
 
 
-def _across_hosts(job: Job, actor: Actor, wait: Wait) -> Need[Node] | None:
-    """Which thread of the peer uses the socket is not known, so its main thread is expected to."""
-    links = [link for link in actor.process.links if link.remote == wait.socket]
-    if len(links) != 1 or not (end := job.links.other_end(actor.process, links[0])):
-        return None
-    peer, its_link = end
-    if not (threads := job.actors_of(peer)):
-        return None
-    gives_up = wait.timeout is not None and wait.timeout < _LONG_TIMEOUT
-    on_its_way = bool(its_link.unsent and not links[0].unsent)
-    return Need(threads[:1], False, _at_work(threads[1:]), gives_up or on_its_way, observed=False)
-
-
-def _at_work(nodes: Iterable[Node]) -> list[Node]:
+def at_work(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if not (isinstance(node, Actor) and node.idle)]
+
+
+def _escapes(actor: Actor, wait: Wait) -> Escapes:
+    """Those that the wait itself shows."""
+    if wait.signals is not None:
+        is_handled = bool(wait.signals)
+    else:
+        resumes = wait.kind in (WaitKind.GIL, WaitKind.MUTEX, *NATIVE) or wait.owner_gone
+        is_handled = actor.is_main and actor.process.handles_signals and not resumes
+    return (
+        timer(wait.timeout)
+        | only_if(wait.outside, Escape.OUTSIDE)
+        | only_if(wait.unread, Escape.UNWATCHED)
+        | only_if(is_handled, Escape.SIGNAL)
+    )
+
+
+def _likeliest_first(actors: Iterable[Actor]) -> list[Actor]:
+    """Those at work. In a crowd, the ones that need nobody in order to go on come first."""
+
+    def is_blocked(actor: Actor) -> bool:
+        wait = actor.thread.wait
+        return bool(wait and wait.kind is not WaitKind.SLEEP) and not (
+            actor.is_main or (wait and (wait.outside or wait.timeout is not None))
+        )
+
+    working = [actor for actor in actors if not actor.idle]
+    return working if len(working) <= _MOST_NEIGHBOURS else sorted(working, key=is_blocked)
+
+
+def _some(actors: Iterable[Actor], *, but: Actor) -> list[Node]:
+    return [actor for actor in islice(actors, _MOST_NEIGHBOURS) if actor is not but]
 
 
 def _is_launcher(node: Node) -> bool:
     return isinstance(node, Actor) and node.process.role is Role.LAUNCHER
 
 
-def _native_need(job: Job, actor: Actor, wait: Wait) -> Need[Node]:
-    """Nothing says who should end it, but that must be a thread of this process."""
-    others = [other for other in job.actors_of(actor.process) if other is not actor]
-    working = [other for other in others if not other.idle]
-    starved = [
-        other
-        for other in working
-        if actor.thread.gil is Gil.HOLDS
-        and other.wait_kind is WaitKind.GIL
-        and not (other.thread.python and catalog.rests(other.thread.python, ()))
-    ]
-    if starved:
-        # Threads that can only go on in Python cannot help while the GIL is kept.
-        helpers = [o for o in working if not (_needs_the_gil_next(o) or _is_only_known_to_wait(o))]
-        gives_up = wait.timeout is not None and wait.timeout < _LONG_TIMEOUT
-        return Need(starved, False, helpers, gives_up or bool(wait.outside), observed=False)
-    involved = [
-        other
-        for other in working
-        if not other.thread.python
-        and (other.call or other.wait_kind in _OWNED or other.thread.cpu > _BUSY)
-    ]
-    # An idle thread that listens to the network, or to a clock, may yet bring news.
-    listens = any(other.wait_kind is not WaitKind.NATIVE for other in others if other.idle)
-    timed = wait.timeout is not None or wait.kind is WaitKind.SPIN
-    may_end_alone = listens or timed or bool(wait.outside) or actor.process.handles_signals
-    if actor.process.forked and not others and not (timed or wait.outside):
-        may_end_alone = False
-    return Need(involved, False, working, may_end_alone, observed=False)
+def _is_starved(actor: Actor) -> bool:
+    python = actor.thread.python
+    return actor.wait_kind is WaitKind.GIL and not (python and catalog.rests(python, ()))
 
 
-def _is_only_known_to_wait(actor: Actor) -> bool:
+def _is_involved(actor: Actor) -> bool:
+    busy = actor.call or actor.wait_kind in _OWNED or actor.thread.cpu > _BUSY
+    return bool(busy) and not actor.thread.python
+
+
+def _is_only_asleep(actor: Actor) -> bool:
     """In a dump, nothing is known of most threads but that they sleep."""
     return actor.thread.motion is Motion.UNKNOWN and not actor.thread.cpu
 

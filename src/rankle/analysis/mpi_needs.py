@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 
 from rankle.analysis.graph import Need
 from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Anyone, Difference, Meeting, Mismatch, Node, Side
-from rankle.knowledge import mpi
+from rankle.knowledge import catalog, mpi
+from rankle.model.escapes import CLOSED, IN_FLIGHT, Escape, only_if
 from rankle.model.ranks import Ranks
 from rankle.model.threads import Call, CallKind, Motion
 from rankle.model.wording import name_ranks
@@ -69,16 +71,19 @@ class MpiNeeds:
 
     def need(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
         if actor.thread.mpi_traffic and not self._traffic_is_others:
-            return Need(may_end_alone=True)
+            return Need(escapes=IN_FLIGHT)
         if call.operation == mpi.FINALIZE:
-            need = Need([self._finalize(actor)])
+            need = Need([self._finalize(actor)], escapes=CLOSED)
         elif call.kind is CallKind.COLLECTIVE:
-            need = Need([self._collective(actor, call)], observed=False)
+            need = Need([self._collective(actor, call)], observed=False, escapes=CLOSED)
         else:
             need = self._exchange(rank, actor, call)
         flows = actor.thread.mpi_traffic or actor.process.unsent_bytes > 0
-        may_end_alone = need.may_end_alone or flows
-        return Need(need.on, False, need.helpers, may_end_alone, need.observed)
+        flows |= catalog.waits_for_device(actor.thread.native)
+        # Between hosts, a transfer over RDMA leaves no trace, and a request hides its other half.
+        is_hidden = call.kind is CallKind.PENDING and call.operation != mpi.FINALIZE
+        escapes = only_if(is_hidden and len(self._job.hosts) > 1, Escape.UNWATCHED)
+        return replace(need, escapes=need.escapes | escapes | only_if(flows, Escape.IN_FLIGHT))
 
     def _speakers(self, ranks: Sequence[int], waiter: Actor) -> list[Node]:
         return [self._speaker(rank, waiter, CallKind.RECEIVE) for rank in ranks]
@@ -86,7 +91,7 @@ class MpiNeeds:
     def _anyone(self, waiter: Actor, members: tuple[int, ...]) -> Node:
         if members not in self._shared:
             node = self._shared[members] = Anyone(members)
-            self._needs[node] = Need(self._speakers(members, waiter))
+            self._needs[node] = Need(self._speakers(members, waiter), escapes=CLOSED)
         return self._shared[members]
 
     def _finalize(self, waiter: Actor) -> Node:
@@ -101,7 +106,9 @@ class MpiNeeds:
                 CallKind.PENDING, mpi.FINALIZE, mpi.WORLD, None, tuple(sorted(inside)), absent
             )
             speakers = self._speakers(absent, waiter)
-            self._needs[node] = Need(speakers, needs_all=True, may_end_alone=not absent)
+            self._needs[node] = Need(
+                speakers, needs_all=True, escapes=CLOSED if absent else IN_FLIGHT
+            )
         return self._shared[mpi.FINALIZE]
 
     def _exchange(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
@@ -109,19 +116,20 @@ class MpiNeeds:
         members = call.members or self._job.world
         peers = members if call.peer is None else (call.peer,)
         if any(self._is_matched(rank, call, peer) for peer in peers):
-            return Need(may_end_alone=True)
+            return Need(escapes=IN_FLIGHT)
         if call.peer is None:
-            return Need([self._anyone(actor, members)], observed=call.any_source)
+            return Need([self._anyone(actor, members)], observed=call.any_source, escapes=CLOSED)
         on = self._speakers(peers, actor)
         if call.mpi.peer_inferred:
-            return Need(on, helpers=[self._anyone(actor, self._job.world)], observed=False)
+            anyone = self._anyone(actor, self._job.world)
+            return Need(on, helpers=[anyone], observed=False, escapes=CLOSED)
         if call.mpi.sends_to in (None, call.peer) or call.operation == "sendrecv":
-            return Need(on)
+            return Need(on, escapes=CLOSED)
         # Either half may be the one that is not done.
         assert call.mpi.sends_to is not None
         receiver = self._speakers([call.mpi.sends_to], actor)
         is_blocked = self._calls.get(call.mpi.sends_to)
-        return Need(on if is_blocked else on + receiver, helpers=receiver, observed=False)
+        return Need(on if is_blocked else on + receiver, False, receiver, False, escapes=CLOSED)
 
     def _is_matched(self, rank: int, call: Call, peer: int) -> bool:
         """Whether the peer is in a call that answers this one, so that data is on its way."""
@@ -180,7 +188,10 @@ class MpiNeeds:
         from_root = call.operation.lower().endswith(("bcast", "scatter", "scatterv"))
         if from_root and call.peer in absent and not self._calls.get(call.peer):
             expected = self._speakers([call.peer], waiter)
-        self._needs[node] = Need(expected, needs_all, () if needs_all else speakers, not absent)
+        helpers = () if needs_all else speakers
+        self._needs[node] = Need(
+            expected, needs_all, helpers, escapes=CLOSED if absent else IN_FLIGHT
+        )
         return node
 
     def _mismatch(self, waiter: Actor, call: Call, inside: Mapping[int, Call]) -> Node | None:
@@ -200,7 +211,7 @@ class MpiNeeds:
         sides = tuple(Side(Ranks(ranks), *side) for side, ranks in camps.items())
         difference = Difference.ROOT if alike else Difference.OPERATION
         node = self._shared[key] = Mismatch(difference, self._name(call), None, sides)
-        self._needs[node] = Need(observed=False)
+        self._needs[node] = Need(observed=False, escapes=CLOSED)
         return node
 
     def _name(self, call: Call) -> str | None:

@@ -4,6 +4,7 @@ A peer's kernel acknowledges what it gets even if the process is hung or stopped
 sent again and again without an answer is the fault of the network, or of the peer's whole host.
 """
 
+import dataclasses
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -39,7 +40,7 @@ def with_network(job: Job, judged: list[Judged]) -> list[Judged]:
         return [_cleared(job, each) for each in judged[:1]] + judged[1:]
     fault = Judged(Verdict.STALL, _finding(job, losses))
     # Calls that cannot match, and a deadlock within one rank, would hang on any network.
-    own = [each for each in judged if _stands_alone(each.finding)]
+    own = [each for each in judged if each.is_stuck and _stands_alone(each.finding)]
     if not any(loss.host for loss in losses):
         own = [each for each in judged if each in own or _is_held_elsewhere(each, losses)]
     return [*own, fault]
@@ -47,7 +48,7 @@ def with_network(job: Job, judged: list[Judged]) -> list[Judged]:
 
 def _stands_alone(finding: Finding) -> bool:
     is_local = len(finding.culprit_ranks) == 1 and not finding.code.endswith("send-receive")
-    return finding.permanent and (is_local or finding.code.endswith("-mismatch"))
+    return is_local or finding.code.endswith("-mismatch")
 
 
 def _is_held_elsewhere(judged: Judged, losses: list[_Loss]) -> bool:
@@ -161,4 +162,4 @@ def _cleared(job: Job, judged: Judged) -> Judged:
         return judged
     who = name_ranks(finding.culprit_ranks)
     fact = f"the network has lost nothing: no rank has data queued, so {who} never sent"
-    return Judged(judged.verdict, replace(finding, evidence=(*finding.evidence, fact)))
+    return dataclasses.replace(judged, finding=replace(finding, evidence=(*finding.evidence, fact)))

@@ -23,6 +23,8 @@ class Judged:
     verdict: Verdict
     finding: Finding
     standing: Standing = Standing.SYMPTOM
+    is_stuck: bool = False
+    """Nothing is expected to end the waits behind it."""
 
 
 @dataclass

@@ -10,19 +10,21 @@ from rankle.analysis.cause import Cause, Explanation
 from rankle.analysis.cycles import explain_cycle
 from rankle.analysis.exceptions import with_exception
 from rankle.analysis.failures import job_failure
-from rankle.analysis.graph import Drainage, Need, WaitGraph
+from rankle.analysis.graph import Need, WaitGraph
 from rankle.analysis.horovod_cycles import explain_horovod_cycle
 from rankle.analysis.horovod_needs import HorovodNeeds
 from rankle.analysis.job import Job
 from rankle.analysis.known_stacks import explain_known_stack
-from rankle.analysis.local_needs import local_need
+from rankle.analysis.local_needs import LocalNeeds
 from rankle.analysis.mismatches import explain_crossed_calls, explain_mismatch
 from rankle.analysis.network import with_network
 from rankle.analysis.nodes import Absentee, Actor, Fate, Meeting, Mismatch, Node
 from rankle.analysis.partial import unranked_calls, within_what_dumps_show
+from rankle.analysis.permanence import Permanence
 from rankle.analysis.reading import Judged
 from rankle.analysis.silent_mismatches import silent_mismatches
 from rankle.analysis.sinks import explain_absence, explain_sink, explain_unfinished
+from rankle.model.escapes import CLOSED
 from rankle.model.report import Certainty, Verdict, doubt_of
 from rankle.model.threads import CallKind, Motion, WaitKind
 
@@ -32,7 +34,8 @@ _LOCKS = (WaitKind.LOCK, WaitKind.MUTEX, WaitKind.GIL, WaitKind.FILE_LOCK)
 
 def judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[Judged], list[str], list[str]]:
     """The findings, the signs of health, and remarks that are neither."""
-    causes = list(_causes(job, graph, graph.drains(leads_of(job))))
+    permanence = Permanence(job, graph)
+    causes = list(_causes(job, graph, permanence, leads_of(job)))
     excuses = [progress.sign_of_health(cause) for cause in causes]
     signs = list(filter(None, excuses))
     open_causes = [cause for cause, excuse in zip(causes, excuses, strict=True) if not excuse]
@@ -40,7 +43,7 @@ def judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[Judged], list[st
         # Beside real progress or a real fault, a rank that holds nobody up is of no interest.
         open_causes = [cause for cause in open_causes if not _holds_nobody_up(cause)]
     judged = list(map(_judge, open_causes))
-    aside = list(map(_judge, _background_deadlocks(job, graph, causes)))
+    aside = list(map(_judge, _background_deadlocks(job, graph, permanence, causes)))
     remarks = []
     if signs and not judged:
         remarks = [f"in the background, {each.finding.headline}" for each in aside]
@@ -53,7 +56,7 @@ def judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[Judged], list[st
         Judged(Verdict.FAILURE, finding)
         for finding, _ in silent_mismatches(job, hanging, job_failed=False)
     ]
-    is_stuck = any(each.finding.permanent for each in judged)
+    is_stuck = any(each.is_stuck for each in judged)
     judged = [*judged, *silent] if is_stuck else [*silent, *judged]
     if not judged and job.snapshot.job_status and not job.snapshot.interrupted:
         judged = [Judged(Verdict.FAILURE, job_failure(job.snapshot.job_status))]
@@ -62,17 +65,18 @@ def judge_waits(job: Job, graph: WaitGraph[Node]) -> tuple[list[Judged], list[st
 
 def build_graph(job: Job) -> WaitGraph[Node]:
     needs: dict[Node, Need[Node]] = {}
+    local = LocalNeeds(job)
     for actor in job.actors:
         has_call_need = actor.leads_rank and job.ranks.get(actor.rank or 0) is actor.process
         if has_call_need and actor.blocked_call:
             continue
-        if not actor.halted and (need := local_need(job, actor)):
+        if not actor.halted and (need := local.of(actor)):
             needs[actor] = need
     CallNeeds(job, needs).add()
     HorovodNeeds(job, needs).add()
     for need in list(needs.values()):
         gone = (n for n in need.on if isinstance(n, Absentee) and n.fate is not Fate.UNSEEN)
-        needs.update(dict.fromkeys(gone, Need()))
+        needs.update(dict.fromkeys(gone, Need(escapes=CLOSED)))
     return WaitGraph(needs)
 
 
@@ -91,8 +95,11 @@ def stuck_on_locks(job: Job, graph: WaitGraph[Node]) -> list[Actor]:
     return [actor for actor in job.actors if actor in graph.stuck and actor.wait_kind in _LOCKS]
 
 
-def _causes(job: Job, graph: WaitGraph[Node], drainage: Drainage[Node]) -> Iterator[Cause]:
+def _causes(
+    job: Job, graph: WaitGraph[Node], permanence: Permanence, starts: list[Actor]
+) -> Iterator[Cause]:
     """Ranks that are roots for the same reason, at the same place, make one cause."""
+    drainage = graph.drains(starts)
     alike: dict[Hashable, list[Node]] = defaultdict(list)
     cycles: dict[Hashable, list[list[Node]]] = defaultdict(list)
     for root in drainage.roots():
@@ -108,11 +115,19 @@ def _causes(job: Job, graph: WaitGraph[Node], drainage: Drainage[Node]) -> Itera
         elif isinstance(node, Absentee):
             alike[node.fate, node.process and node.process.exit_status].append(node)
         else:
-            yield Cause(job, graph, drainage, root)
+            yield Cause(job, graph, permanence, drainage, root)
     for first, *others in cycles.values():
-        yield Cause(job, graph, drainage, first, True, [node for root in others for node in root])
+        yield Cause(
+            job,
+            graph,
+            permanence,
+            drainage,
+            first,
+            True,
+            [node for root in others for node in root],
+        )
     for nodes in alike.values():
-        yield Cause(job, graph, drainage, nodes)
+        yield Cause(job, graph, permanence, drainage, nodes)
 
 
 def _shape(cycle: list[Node]) -> Hashable:
@@ -122,12 +137,14 @@ def _shape(cycle: list[Node]) -> Hashable:
     return len(cycle), frozenset(waits)
 
 
-def _background_deadlocks(job: Job, graph: WaitGraph[Node], known: list[Cause]) -> list[Cause]:
+def _background_deadlocks(
+    job: Job, graph: WaitGraph[Node], permanence: Permanence, known: list[Cause]
+) -> list[Cause]:
     """Threads can deadlock while the main thread polls or sleeps, and so does not lead to them."""
     explained = {node for cause in known for node in (*cause.root, *cause.twins)}
     return [
         cause
-        for cause in _causes(job, graph, graph.drains(stuck_on_locks(job, graph)))
+        for cause in _causes(job, graph, permanence, stuck_on_locks(job, graph))
         if explained.isdisjoint(cause.root)
         and any(a.wait_kind in _LOCKS for a in cause.actors)
         and (
@@ -145,7 +162,7 @@ def _judge(cause: Cause) -> Judged:
     explanation = explain_known_stack(cause) or with_exception(cause, _explain(cause))
     if cause.job.snapshot.from_files:
         explanation = within_what_dumps_show(cause, explanation)
-    return Judged(explanation.verdict, cause.finding(explanation))
+    return Judged(explanation.verdict, cause.finding(explanation), is_stuck=cause.stuck)
 
 
 def _explain(cause: Cause) -> Explanation:
@@ -156,7 +173,7 @@ def _explain(cause: Cause) -> Explanation:
         if cause.stuck:
             return explanation
         way_out = "a time-out, another thread or something outside the job may yet end these waits"
-        facts = [*explanation.facts, way_out]
+        facts = [*explanation.facts, *[way_out] * cause.job.snapshot.from_files]
         headline = f"for now, {explanation.headline}"
         return replace(
             explanation,

@@ -13,13 +13,14 @@ from rankle.collect.cpython.objects import Object
 from rankle.collect.gloo_peers import with_peer
 from rankle.collect.job import Member
 from rankle.collect.mpi_calls import MpiCalls
+from rankle.collect.releasers import Releasers
 from rankle.collect.sampling import Watch, WatchedThread
 from rankle.collect.source import with_source
 from rankle.collect.torch_state import TorchState, microbatches
 from rankle.collect.waits import Waits
 from rankle.knowledge import catalog, cpython, mpi, secrets, torch
 from rankle.model.snapshot import MAIN_THREAD, Gap, History, Process, Role, State
-from rankle.model.threads import CallKind, Motion, Raised, Thread
+from rankle.model.threads import CallKind, Motion, Raised, Thread, WaitKind
 
 _LONGEST_COMMAND = 400
 _LONGEST_MESSAGE = 300
@@ -55,6 +56,8 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
     torch_state = TorchState(target)
     mpi_calls = MpiCalls(watch, member.rank or 0)
     threads = []
+    known = target.thread_objects().items()
+    awaited_at_exit = {ident for ident, each in known if each.attribute("_daemonic").integer() == 0}
     for watched in watch.threads.values():
         name = target.thread_name(watched.state)
         own_name = watched.last.name if watched.last.name != member.stat.name else ""
@@ -71,6 +74,9 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
             may_communicate=_may_communicate(watch, watched),
             raised=_raised(watch, watched, suspended),
         )
+        thread = _with_prospects(thread, watch, watched, waits.releasers[watch.pid])
+        if watched.state and watched.state.ident in awaited_at_exit:
+            thread = replace(thread, holds_exit=True)
         call = catalog.call_of(thread)
         # A library's own threads use MPI in ways that only that library's module knows.
         if call and (thread.python or thread.tid == watch.pid) and call == mpi.call_of(thread):
@@ -91,6 +97,7 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
         links=tuple(links[:_MOST_LINKS]),
         threads=tuple(threads),
         handles_signals=not procfs.signals(watch.pid, "SigCgt").isdisjoint(_WAKING_SIGNALS),
+        has_timer=member.role is Role.LAUNCHER and not target.is_python and _has_timer(watch.pid),
         wrote_output=watch.wrote_output,
     )
     if member.role is not Role.RANK:
@@ -135,6 +142,37 @@ def _history(
     return None, [gap] if initialised else []
 
 
+def _has_timer(pid: int) -> bool:
+    try:
+        return bool(procfs.read_text(f"/proc/{pid}/timers"))
+    except OSError:
+        return False
+
+
+def _with_prospects(
+    thread: Thread, watch: Watch, watched: WatchedThread, releasers: Releasers
+) -> Thread:
+    """A main thread can do anything. Only of one that polls is it asked what it might."""
+    polls = thread.wait and (thread.wait.kind is WaitKind.SLEEP or thread.wait.timeout is not None)
+    if thread.tid == watch.pid and (
+        not polls or catalog.is_idle(thread) or catalog.call_of(thread)
+    ):
+        return thread
+    if (may := releasers.prospects(watched)) is None:
+        return thread
+    talks = not may.is_bounded and not may.verbs.isdisjoint(_call_names(watch))
+    return replace(
+        thread,
+        may_communicate=thread.may_communicate or (talks and thread.tid != watch.pid),
+        may_interrupt=not may.verbs.isdisjoint(catalog.INTERRUPTS),
+        is_bounded=may.is_bounded,
+    )
+
+
+def _call_names(watch: Watch) -> set[str]:
+    return torch.CALL_NAMES | mpi.CALL_NAMES if watch.traffic else torch.CALL_NAMES
+
+
 def _may_communicate(watch: Watch, thread: WatchedThread) -> bool:
     interpreter = watch.target.interpreter
     if not interpreter or not thread.state or thread.tid == watch.pid:
@@ -149,8 +187,7 @@ def _may_communicate(watch: Watch, thread: WatchedThread) -> bool:
         if value.type_name() == "function"
     ]
     own = (code for code in codes if not cpython.is_standard_library(code.file))
-    names = torch.CALL_NAMES | mpi.CALL_NAMES if watch.traffic else torch.CALL_NAMES
-    return any(code.names & names for code in own)
+    return any(code.names & _call_names(watch) for code in own)
 
 
 def _suspended(watch: Watch, thread: WatchedThread) -> list[LiveFrame]:

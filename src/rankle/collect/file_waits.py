@@ -1,5 +1,6 @@
 """Waits on pipes, sockets, files and file locks, and who can end them."""
 
+import contextlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,6 +9,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from rankle.collect import procfs, sockets
+from rankle.collect.releasers import Releasers
 from rankle.collect.sampling import Watch, WatchedThread
 from rankle.knowledge import secrets
 from rankle.model.snapshot import Link
@@ -22,8 +24,8 @@ _STANDARD_STREAMS = {0: "stdin", 1: "stdout", 2: "stderr"}
 class OpenFiles:
     """The descriptors of every process of the job."""
 
-    def __init__(self, watches: Mapping[int, Watch]) -> None:
-        self._watches = watches
+    def __init__(self, watches: Mapping[int, Watch], releasers: Mapping[int, Releasers]) -> None:
+        self._watches, self._releasers = watches, releasers
         self._tables = sockets.Tables()
 
     def wait_on(self, watch: Watch, thread: WatchedThread, fd: int, *, writing: bool) -> Wait:
@@ -49,15 +51,45 @@ class OpenFiles:
         wait = Wait(WaitKind.FILE_LOCK, path)
         if not takers:
             return replace(wait, outside=_outside_lock_holder(watch.pid, path))
-        wait = _with_users(wait, [(other, number) for other, number, _ in takers], None)
-        return replace(wait, helpers=tuple(p for p in wait.helpers if p != thread.party))
+        ends = [(other, number) for other, number, _ in takers]
+        wait = self._with_users(wait, ends, thread)
+        # A thread can wait for a lock that it holds itself, through another descriptor.
+        if any(o is watch and thread.party in self._releasers[o.pid].using(n) for o, n in ends):
+            return replace(wait, parties=(thread.party, *wait.parties))
+        return wait
 
     def links(self, watch: Watch) -> list[Link]:
         return self._tables.links_of(watch.pid, watch.descriptors.values())
 
+    def _with_users(self, wait: Wait, ends: Iterable[_Holding], waiter: WatchedThread) -> Wait:
+        """A descriptor belongs to a process. Its main thread and those that refer to it use it."""
+        parties: dict[Party, None] = {}
+        helpers: dict[Party, None] = {}
+        bystanders: dict[Party, None] = {}
+        observed = True
+        for watch, fd in ends:
+            releasers = self._releasers[watch.pid]
+            users = releasers.using(fd)
+            parties |= dict.fromkeys(users)
+            helpers |= dict.fromkeys(releasers.native_parties)
+            bystanders |= dict.fromkeys(releasers.able_to_use(fd))
+            waits_here = waiter.pid == watch.pid and waiter.python and waiter.party not in users
+            others = len(watch.threads) - len(users) - len(releasers.native_parties)
+            observed &= others <= bool(waits_here)
+        lists = {"parties": list(parties), "helpers": list(helpers), "bystanders": list(bystanders)}
+        return self._releasers[waiter.pid].listed(replace(wait, observed=observed), waiter, **lists)
+
     def _holding(self, name: str) -> Iterator[_Holding]:
+        return iter(self._holdings.get(name, ()))
+
+    @cached_property
+    def _holdings(self) -> dict[str, list[_Holding]]:
+        found: dict[str, list[_Holding]] = {}
         for watch in self._watches.values():
-            yield from ((watch, fd) for fd, held in watch.descriptors.items() if held == name)
+            with contextlib.suppress(OSError):
+                for fd, name in watch.descriptors.items():
+                    found.setdefault(name, []).append((watch, fd))
+        return found
 
     def _pipe(self, watch: Watch, thread: WatchedThread, fd: int, *, writing: bool) -> Wait:
         name = watch.descriptors[fd]
@@ -74,7 +106,7 @@ class OpenFiles:
             outside = outside or "a process outside the job"
         stream = f"{_STANDARD_STREAMS[fd]}, " if fd in _STANDARD_STREAMS else ""
         kind = WaitKind.PIPE_WRITE if writing else WaitKind.PIPE_READ
-        return _with_users(Wait(kind, stream + name, outside=outside), ends, thread)
+        return self._with_users(Wait(kind, stream + name, outside=outside), ends, thread)
 
     def _socket(self, watch: Watch, thread: WatchedThread, inode: int) -> Wait:
         table = self._tables.of(watch.pid)
@@ -96,7 +128,7 @@ class OpenFiles:
         if not holders or f"socket:[{peer}]" in self._outsiders:
             far_end = mine.remote if mine else ""
             return Wait(WaitKind.SOCKET, what, outside="a peer outside the job", socket=far_end)
-        return _with_users(Wait(WaitKind.SOCKET, what), holders, thread)
+        return self._with_users(Wait(WaitKind.SOCKET, what), holders, thread)
 
     @cached_property
     def _outsiders(self) -> dict[str, list[tuple[int, int]]]:
@@ -121,24 +153,6 @@ def opening(watch: Watch, path: str) -> Wait:
     is_fifo = stat.S_ISFIFO(_mode(procfs.seen_from_here(watch.pid, path)))
     outside = "a process that opens the other end of this FIFO" if is_fifo else "the file system"
     return Wait(WaitKind.FILE, secrets.mask(path), outside=outside)
-
-
-def _with_users(wait: Wait, ends: Iterable[_Holding], waiter: WatchedThread | None) -> Wait:
-    """A descriptor belongs to a process. Its main thread and those that refer to it may use it."""
-    parties: dict[Party, None] = {}
-    helpers: dict[Party, None] = {}
-    observed = True
-    for watch, fd in ends:
-        for thread in watch.threads.values():
-            if thread is waiter:
-                continue
-            if thread.tid == watch.pid or (thread.python and fd in thread.reach.descriptors()):
-                parties[thread.party] = None
-            elif thread.python:
-                observed = False
-            else:
-                helpers[thread.party] = None
-    return replace(wait, parties=tuple(parties), helpers=tuple(helpers), observed=observed)
 
 
 def _mode(path: str) -> int:

@@ -166,13 +166,15 @@ class Job:
 def outline(members: Mapping[int, Member], world_size: int | None) -> Snapshot:
     """What is known of the job as a whole."""
     ranks = [member for member in members.values() if member.role is Role.RANK]
-    launched = {rank for member in ranks for rank in member.claim.launched}
+    said = {rank for member in ranks for rank in member.claim.launched}
+    # A rank that is not found has gone only if all the children of what started it were seen.
+    launched = {r for each in ranks if _has_launcher(each, members) for r in each.claim.launched}
     for member in ranks:
         parent, index = members.get(member.stat.parent), member.claim.index
         if parent and parent.claim.spawned and index is not None and member.rank is not None:
             first = member.rank - index
             launched.update(range(first, first + parent.claim.spawned))
-    single_host = len(launched) == world_size or any(
+    single_host = len(said | launched) == world_size or any(
         member.claim.meets_on_this_host and not member.claim.has_other_nodes for member in ranks
     )
     return Snapshot(
@@ -181,6 +183,14 @@ def outline(members: Mapping[int, Member], world_size: int | None) -> Snapshot:
         launched=tuple(sorted(launched)),
         single_host=single_host,
     )
+
+
+def _has_launcher(member: Member, members: Mapping[int, Member]) -> bool:
+    while above := members.get(member.stat.parent):
+        if catalog.is_launcher(above.arguments):
+            return True
+        member = above
+    return False
 
 
 def place_members(members: Iterable[Member], *, partial: bool = False) -> Placement:

@@ -1,7 +1,8 @@
 """Who holds a Python lock. `threading.Lock` records no owner, so the frames have to tell."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -44,24 +45,42 @@ def lock_behind(value: Object) -> Object:
     return value
 
 
-def holder_of(
-    watch: Watch, is_it: Callable[[Object], bool]
-) -> tuple[WatchedThread, Frame] | tuple[None, None]:
-    """A `with` block keeps its lock's `__exit__` on the frame's stack while it holds the lock."""
-    for thread in watch.threads.values():
-        frames = thread.state.frames[: thread.own_depth] if thread.state else []
-        # A thread in Condition.wait has let go of that condition's lock.
-        waits = frames and cpython.CONDITION_WAIT.matches(frames[0].described)
-        if waits and is_it(lock_behind(frames[0].local("self"))):
-            continue
-        for frame in frames:
-            for index, manager in enumerate(_context_managers(frame)):
-                if is_it(lock_behind(manager)):
-                    source = source_of(watch.pid, frame.code.file)
-                    return thread, source.with_item(
-                        frame.described, index
-                    ) if source else frame.described
-    return None, None
+class Holders:
+    """The locks that the threads of one process hold, by address."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+
+    def in_block(self, lock: int) -> tuple[WatchedThread, Frame] | tuple[None, None]:
+        """The thread that holds it in a `with` block, and that block's place."""
+        if lock not in self.in_blocks:
+            return None, None
+        _, thread, frame, index = self.in_blocks[lock]
+        source = source_of(self._watch.pid, frame.code.file)
+        return thread, source.with_item(frame.described, index) if source else frame.described
+
+    @cached_property
+    def in_blocks(self) -> dict[int, tuple[Object, WatchedThread, LiveFrame, int]]:
+        """A `with` block keeps its lock's `__exit__` on the frame's stack while it holds it."""
+        found: dict[int, tuple[Object, WatchedThread, LiveFrame, int]] = {}
+        for thread in self._watch.threads.values():
+            frames = thread.state.frames[: thread.own_depth] if thread.state else []
+            # A thread in Condition.wait has let go of that condition's lock.
+            waits = frames and cpython.CONDITION_WAIT.matches(frames[0].described)
+            let_go = lock_behind(frames[0].local("self")).address if waits else None
+            for frame in frames:
+                for index, lock in enumerate(map(lock_behind, _context_managers(frame))):
+                    if lock.address != let_go:
+                        found.setdefault(lock.address, (lock, thread, frame, index))
+        return found
+
+    @cached_property
+    def by_hand(self) -> dict[int, tuple[WatchedThread, Frame]]:
+        found: dict[int, tuple[WatchedThread, Frame]] = {}
+        for thread in self._watch.threads.values():
+            for lock, place in _acquired_by_hand(thread):
+                found.setdefault(lock, (thread, place))
+        return found
 
 
 def _context_managers(frame: LiveFrame) -> Iterator[Object]:
@@ -80,19 +99,21 @@ def may_release(thread: WatchedThread) -> bool:
     return thread.tid != thread.pid or any("release" in frame.code.names for frame in own)
 
 
-def acquired_by_hand(thread: WatchedThread, lock: Object) -> Frame | None:
-    """A line of a running function that called `acquire` on the lock, with no `release` since."""
+def _acquired_by_hand(thread: WatchedThread) -> Iterator[tuple[int, Frame]]:
+    """The lines of running functions that called `acquire` on a lock, with no `release` since."""
     for frame in thread.state.frames[: thread.own_depth] if thread.state else []:
-        source = "acquire" in frame.code.names and source_of(thread.pid, frame.code.file)
-        if not source or cpython.is_standard_library(frame.code.file):
+        mentions = "acquire" in frame.code.names
+        if not mentions or cpython.is_standard_library(frame.code.file):
             continue
-        taken = None
+        if (source := source_of(thread.pid, frame.code.file)) is None:
+            continue
+        taken: dict[int, int | None] = {}
         for number in source.lines_run(frame.code.first_line, frame.described):
             for expression, verb in _TAKES_OR_RELEASES.findall(source.lines[number - 1]):
                 name, *path = expression.split(".")
-                value = frame.visible.get(name)
-                if value and lock_behind(value.attribute(*path)).address == lock.address:
-                    taken = number if verb == "acquire" else None
-        if taken:
-            return source.annotate(replace(frame.described, line=taken))
-    return None
+                if value := frame.visible.get(name):
+                    lock = lock_behind(value.attribute(*path)).address
+                    taken[lock] = number if verb == "acquire" else None
+        for lock, line in taken.items():
+            if line:
+                yield lock, source.annotate(replace(frame.described, line=line))

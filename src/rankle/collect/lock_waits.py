@@ -1,21 +1,16 @@
 """Waits on futexes: mutexes, Python's locks, and the events, queues and joins built on those."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
 from rankle.collect import procfs
 from rankle.collect.cpython.objects import Object
-from rankle.collect.lock_holders import (
-    acquired_by_hand,
-    holder_of,
-    lock_behind,
-    may_release,
-    subject_of,
-)
+from rankle.collect.lock_holders import lock_behind, subject_of
 from rankle.collect.memory import Unreadable
+from rankle.collect.releasers import Releasers
 from rankle.collect.sampling import Watch, WatchedThread
 from rankle.knowledge import cpython, glibc
 from rankle.knowledge.framework import any_at, any_named
@@ -28,9 +23,15 @@ _PRIVATE = 128
 
 
 class FutexWait:
-    def __init__(self, watches: Mapping[int, Watch], watch: Watch, thread: WatchedThread) -> None:
+    def __init__(
+        self,
+        watches: Mapping[int, Watch],
+        releasers: Mapping[int, Releasers],
+        thread: WatchedThread,
+    ) -> None:
         assert thread.syscall
-        self._watches, self._watch, self._thread = watches, watch, thread
+        self._watches, self._watch, self._thread = watches, watches[thread.pid], thread
+        self._releasers, self._own = releasers, releasers[thread.pid]
         self._frames = thread.state.frames if thread.state else []
         self._address, self._operation, self._expected = thread.syscall.arguments[:3]
 
@@ -123,16 +124,13 @@ class FutexWait:
 
     def _event(self, subject: Object | None = None) -> Wait:
         subject = subject or subject_of(self._frames)
-        users = [
-            other.party
-            for other in self._others()
-            if other.state
-            and other.python
-            and subject in other.reach
-            and subject_of(other.state.frames).address != subject.address
-        ]
         noun = subject.type_name().rpartition(".")[2]
-        return Wait(WaitKind.EVENT, self._label(subject, noun), tuple(users))
+        return self._own.listed(
+            Wait(WaitKind.EVENT, self._label(subject, noun), unread=not subject),
+            self._thread,
+            parties=self._own.users_of(subject),
+            bystanders=self._own.able_to_wake(subject),
+        )
 
     def _simple_queue(self) -> Wait | None:
         """Its lock is a C member, so there is no lock object to find."""
@@ -143,53 +141,53 @@ class FutexWait:
 
     def _python_lock(self, lock: Object) -> Wait:
         wait = Wait(WaitKind.LOCK, self._label(subject_of(self._frames) or lock, "lock"))
-        holder, place = holder_of(self._watch, lambda each: each.address == lock.address)
+        holder, place = self._own.holders.in_block(lock.address)
         if lock.type_name() == _RLOCK:
             owner = self._watch.by_ident(lock.word(_RLOCK_OWNER))
             parties = (owner.party,) if owner else ()
             wait = replace(wait, parties=parties, observed=True, owner_gone=not owner)
             return replace(wait, taken_at=place or self._taken_in_parent(lock))
+        wait = self._own.listed(wait, self._thread, bystanders=self._own.able_to_release(lock))
         if holder and place:
             return replace(wait, parties=(holder.party,), observed=True, taken_at=place)
-        # Any thread may release a plain lock, and some programs signal that way.
-        helpers = tuple(
-            other.party for other in self._others() if lock in other.reach and may_release(other)
-        )
-        for thread in self._watch.threads.values():
-            if place := acquired_by_hand(thread, lock):
-                return replace(wait, parties=(thread.party,), helpers=helpers, taken_at=place)
-        if not helpers and procfs.stat(self._watch.pid).forked:
+        wait = self._own.listed(wait, self._thread, helpers=self._own.expected_to_release(lock))
+        if taken := self._own.holders.by_hand.get(lock.address):
+            return replace(wait, parties=(taken[0].party,), taken_at=taken[1])
+        if not wait.helpers and procfs.stat(self._watch.pid).forked:
             return replace(wait, owner_gone=True, taken_at=self._taken_in_parent(lock))
-        return replace(wait, parties=helpers)
+        return replace(wait, parties=wait.helpers, helpers=())
 
     def _taken_in_parent(self, lock: Object) -> Frame | None:
         """A fork keeps addresses, so a parent that holds the same lock shows who took it."""
         stat = procfs.stat(self._watch.pid)
-        parent = self._watches.get(stat.parent) if stat.forked else None
-        return holder_of(parent, lambda each: each.address == lock.address)[1] if parent else None
+        parent = self._releasers.get(stat.parent) if stat.forked else None
+        return parent.holders.in_block(lock.address)[1] if parent else None
 
     def _shared(self, lock: Object) -> Wait:
         """A semaphore of `multiprocessing`. Its file identifies it across processes."""
         identity = _semaphore_file(self._watch, lock)
         subject = subject_of(self._frames) or lock
         is_lock = lock.word(_SEMLOCK_MOST) & 0xFFFFFFFF == 1
-        for watch in self._watches.values() if is_lock else ():
-            holder, place = holder_of(watch, partial(_is_semaphore, watch, identity))
-            if holder:
-                what = self._label(subject, "lock")
-                return Wait(WaitKind.LOCK, what, (holder.party,), observed=True, taken_at=place)
+        for pid, watch in self._watches.items() if is_lock else ():
+            holders = self._releasers[pid].holders
+            for address, (held, *_) in holders.in_blocks.items():
+                if _semaphore_file(watch, held) == identity:
+                    holder, place = holders.in_block(address)
+                    assert holder
+                    what = self._label(subject, "lock")
+                    wait = Wait(WaitKind.LOCK, what, (holder.party,), observed=True, taken_at=place)
+                    able = self._releasers[pid].able_to_release(held)
+                    return self._own.listed(wait, self._thread, bystanders=able)
         sharers = [
-            thread
-            for watch in self._watches.values()
+            self._releasers[pid].python_parties
+            for pid, watch in self._watches.items()
             if any(mapping.file_id == identity for mapping in watch.target.space.mappings)
-            for thread in watch.threads.values()
-            if thread is not self._thread and thread.python
         ]
-        return Wait(
-            WaitKind.EVENT,
-            self._label(subject, subject.type_name().rpartition(".")[2]),
-            parties=tuple(thread.party for thread in sharers if thread.tid == thread.pid),
-            helpers=tuple(thread.party for thread in sharers),
+        return self._own.listed(
+            Wait(WaitKind.EVENT, self._label(subject, subject.type_name().rpartition(".")[2])),
+            self._thread,
+            parties=[each[0] for each in sharers if each and each[0].tid == each[0].pid],
+            helpers=list(chain.from_iterable(sharers)),
         )
 
 
@@ -197,10 +195,6 @@ def _semaphore_file(watch: Watch, lock: Object) -> tuple[str, int] | None:
     is_semaphore = lock.type_name() == _SEMLOCK
     mapping = watch.target.space.mapping_at(lock.word(_HANDLE)) if is_semaphore else None
     return mapping.file_id if mapping else None
-
-
-def _is_semaphore(watch: Watch, identity: tuple[str, int] | None, lock: Object) -> bool:
-    return _semaphore_file(watch, lock) == identity
 
 
 def _ident(thread: Object) -> int:

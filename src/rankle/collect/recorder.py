@@ -27,7 +27,7 @@ _ENTRIES, _CAPACITY, _ISSUED = 48, 72, 88
 # An entry is 512 bytes. Before `reset_epoch_` followed the id it was 504, and all else 8 lower.
 _ENTRY_SIZES = (512, 504)
 _GROUP, _SEQUENCE, _P2P_SEQUENCE, _NAME, _CREATED, _IS_P2P = 56, 88, 96, 112, 176, 192
-_INSTANCE, _TRACEBACK = 16, 144
+_INSTANCE, _TRACEBACK, _TIMEOUT_MS = 16, 144, 184
 _INPUT_DIMENSIONS, _INPUT_TYPES, _SIZES, _THREAD, _RETIRED = 240, 288, 384, 464, 504
 
 _KEPT = 128
@@ -158,6 +158,7 @@ class _Entry:
             dtypes=tuple(torch.dtype_name(code) for code in codes),
             issued_at=self.created,
             thread=tids.get(self.word(_THREAD)),
+            timeout=self.word(_TIMEOUT_MS) / 1000 if 0 < self.word(_TIMEOUT_MS) < 1 << 62 else None,
         )
 
 

@@ -1,7 +1,10 @@
 """Which socket is at the other end of which, from the kernel's tables."""
 
+import contextlib
+import ctypes
 import functools
 import ipaddress
+import os
 import socket
 import struct
 import threading
@@ -15,6 +18,8 @@ _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
 _UDIAG_SHOW_PEER, _UNIX_DIAG_PEER = 4, 2
 _NO_COOKIE = (0xFFFFFFFF, 0xFFFFFFFF)
 _SYN_SENT = "02"  # include/net/tcp_states.h
+_PIDFD_GETFD = 438
+_libc = ctypes.CDLL(None)
 
 
 class Tables:
@@ -71,6 +76,32 @@ def _host(digits: str) -> str:
     if isinstance(host, ipaddress.IPv6Address):
         return str(host.ipv4_mapped or f"[{host}]")
     return str(host)
+
+
+def timeout_of(pid: int, fd: int, *, writing: bool) -> float | None:
+    """A socket's SO_SNDTIMEO or SO_RCVTIMEO: zero if it has none, None if that cannot be read.
+
+    Only a copy of the descriptor shows it. Taking one would move the socket to our class of
+    traffic (`__receive_sock` in net/core/sock.c), so that is done only if the classes are equal.
+    """
+    with contextlib.suppress(OSError, AttributeError), contextlib.ExitStack() as stack:
+        if _traffic_class(pid) != _traffic_class(os.getpid()):
+            return None
+        stack.callback(os.close, process := os.pidfd_open(pid))
+        if (copy := _libc.syscall(_PIDFD_GETFD, process, fd, 0)) < 0:
+            return None
+        stack.callback(os.close, copy)
+        # Not through `socket.socket`, which may change the flags that the copy shares.
+        limit, size = (ctypes.c_long * 2)(), ctypes.c_int(16)
+        option = socket.SO_SNDTIMEO if writing else socket.SO_RCVTIMEO
+        if not _libc.getsockopt(copy, socket.SOL_SOCKET, option, limit, ctypes.byref(size)):
+            return float(limit[0] + limit[1] / 1e6)
+    return None
+
+
+def _traffic_class(pid: int) -> list[str]:
+    groups = procfs.read_text(f"/proc/{pid}/cgroup").splitlines()
+    return [line for line in groups if "net_" in line.split(":")[1]]
 
 
 def unix_peer(inode: int) -> int | None:

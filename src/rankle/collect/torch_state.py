@@ -56,6 +56,7 @@ class TorchState:
     def detail(self, call: Call, frames: Sequence[LiveFrame]) -> Call:
         """Adds the arguments of the call that the thread is inside."""
         frame = next((frame for frame in frames if torch.is_operation(frame.described)), None)
+        call = replace(call, timeout=_seconds(frame.local("timeout"))) if frame else call
         if frame is None or call.kind in (CallKind.RENDEZVOUS, CallKind.PENDING):
             return call
         if call.kind is CallKind.NEW_GROUP:
@@ -73,6 +74,14 @@ class TorchState:
             any_source=call.kind is CallKind.RECEIVE and peer is None,
             tag=frame.local("tag").integer(),
         )
+
+
+def _seconds(interval: Object) -> float | None:
+    """`PyDateTime_Delta` has its days, seconds and microseconds after its hash."""
+    if interval.type_name() != "datetime.timedelta":
+        return interval.number()
+    days, seconds = interval.word(24) & 0xFFFFFFFF, interval.word(24) >> 32
+    return days * 86400 + seconds + (interval.word(32) & 0xFFFFFFFF) / 1e6
 
 
 def _peer(frame: LiveFrame, group: Group) -> int | None:

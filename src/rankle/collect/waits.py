@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from rankle.collect import procfs
+from rankle.collect import procfs, sockets
 from rankle.collect.cpython.interpreter import LiveFrame
 from rankle.collect.file_waits import OpenFiles, absolute, opening
 from rankle.collect.lock_waits import FutexWait
 from rankle.collect.memory import Unreadable
 from rankle.collect.procfs import Stat
+from rankle.collect.releasers import Releasers
 from rankle.collect.sampling import Watch, WatchedThread
 from rankle.collect.sanitizer_waits import sanitizer_wait
 from rankle.collect.syscalls import (
@@ -34,10 +35,21 @@ class Waits:
     def __init__(self, watches: Mapping[int, Watch], members: Sequence[Stat]) -> None:
         self._watches = watches
         self._members = members
-        self.files = OpenFiles(watches)
+        self._workers: dict[int, list[Party]] = {}
+        self.releasers = {pid: Releasers(watch) for pid, watch in watches.items()}
+        self.files = OpenFiles(watches, self.releasers)
 
     def of(self, watch: Watch, thread: WatchedThread) -> Wait | None:
         """None unless the thread stayed in one wait while it was watched."""
+        if (wait := self._wait(watch, thread)) is None or thread.tid != watch.pid:
+            return wait
+        if any(map(torch.is_operation, thread.python[:1])) or _rests(thread):
+            return wait
+        signals = self.releasers[watch.pid].signals_that_end(wait, thread)
+        is_unread = signals is None and bool(thread.python)
+        return replace(wait, signals=signals, unread=wait.unread or is_unread)
+
+    def _wait(self, watch: Watch, thread: WatchedThread) -> Wait | None:
         if watch.gil(thread) is Gil.WAITS:
             if not (watch.gil_is_stuck and (holder := watch.gil_holder)):
                 return None
@@ -71,21 +83,16 @@ class Waits:
     def _for_whom(self, watch: Watch, thread: WatchedThread, wait: Wait) -> Wait:
         """Libraries wait in short turns, or through helper threads. Their frames say for whom."""
         if frame := _frame_at(thread, torch.WAITS_FOR_BATCH):
-            workers = frame.local("self").attribute("_workers").items()
-            pids = {worker.attribute("_popen", "pid").integer() for worker in workers}
+            started = frame.local("self").attribute("_workers").items()
+            pids = {worker.attribute("_popen", "pid").integer() for worker in started}
             parties = self._children(watch, pids)
-            return Wait(WaitKind.WORKERS, "a batch from its data loader", parties, observed=True)
+            what, limit = "a batch from its data loader", frame.local("self").attribute("_timeout")
+            timeout = limit.number() or None
+            return Wait(WaitKind.WORKERS, what, parties, observed=True, timeout=timeout)
         if wait.kind is WaitKind.EVENT and any_at(thread.python[:4], *cpython.WAITS_FOR_POOL):
-            parties = tuple(
-                other.party
-                for each in self._watches.values()
-                for other in each.threads.values()
-                if cpython.is_pool_worker(other.python[: other.own_depth])
-                and other is not thread
-                and (each is watch or self._is_below(each.pid, watch.pid))
-            )
-            wait = replace(wait, kind=WaitKind.WORKERS, what="a result from its pool")
-            return replace(wait, parties=parties, helpers=wait.parties)
+            what, workers = "a result from its pool", self._pool_workers(watch.pid)
+            wait = replace(wait, kind=WaitKind.WORKERS, what=what, helpers=wait.parties)
+            return self.releasers[watch.pid].listed(wait, thread, parties=workers)
         if wait.kind is not WaitKind.SLEEP:
             return wait
         if frame := _frame_at(thread, cpython.WAITS_FOR_SUBPROCESS):
@@ -99,6 +106,17 @@ class Waits:
             wait = self.files.file_lock(watch, thread, absolute(watch, path), None)
             return replace(wait, timeout=timeout if timeout > 0 else None)
         return wait
+
+    def _pool_workers(self, pid: int) -> list[Party]:
+        if pid not in self._workers:
+            self._workers[pid] = [
+                thread.party
+                for watch in self._watches.values()
+                if self._is_below(watch.pid, pid)
+                for thread in watch.threads.values()
+                if cpython.is_pool_worker(thread.python[: thread.own_depth])
+            ]
+        return self._workers[pid]
 
     def _is_below(self, pid: int, ancestor: int) -> bool:
         parents = {stat.pid: stat.parent for stat in self._members}
@@ -128,10 +146,16 @@ class Waits:
             wait = Wait(WaitKind.NATIVE)
             # Working out who could wake an idle thread would be slow, and serve nothing.
             if not _rests(thread):
-                wait = FutexWait(self._watches, watch, thread).resolve()
+                wait = FutexWait(self._watches, self.releasers, thread).resolve()
             return replace(wait, timeout=futex_timeout(memory, arguments))
         if name in _READS or name in _WRITES:
-            return self._on_files(watch, thread, [(signed(arguments[0]), name in _WRITES)], None)
+            fd, writing = signed(arguments[0]), name in _WRITES
+            wait = self._on_files(watch, thread, [(fd, writing)], None)
+            if wait.kind is not WaitKind.SOCKET or not (wait.parties or wait.socket):
+                return wait
+            # The kernel keeps this deadline with the socket, and not in the call's arguments.
+            limit = sockets.timeout_of(watch.pid, fd, writing=writing)
+            return replace(wait, timeout=limit or None, unread=wait.unread or limit is None)
         if name in ("flock", "fcntl"):
             fd = signed(arguments[0])
             return self.files.file_lock(watch, thread, watch.descriptors.get(fd, ""), fd)
@@ -164,6 +188,8 @@ class Waits:
             what=" or ".join(wait.what for wait in waits[:3]),
             parties=tuple(dict.fromkeys(party for wait in waits for party in wait.parties)),
             helpers=tuple(dict.fromkeys(party for wait in waits for party in wait.helpers)),
+            bystanders=tuple(dict.fromkeys(party for wait in waits for party in wait.bystanders)),
+            unread=any(wait.unread for wait in waits),
             observed=all(wait.observed for wait in waits),
             outside=next(filter(None, (wait.outside for wait in waits)), None),
             timeout=timeout,
@@ -172,7 +198,8 @@ class Waits:
 
 
 def _rests(thread: WatchedThread) -> bool:
-    return catalog.rests(thread.python, thread.native)
+    in_task = thread.syscall_name != "futex" and cpython.runs_builtin_task(thread.python, None)
+    return catalog.rests(thread.python, thread.native) and not in_task
 
 
 def _frame_at(thread: WatchedThread, place: PythonSite) -> LiveFrame | None:

@@ -1,6 +1,7 @@
 """Questions that are put to every known framework at once."""
 
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
@@ -43,6 +44,10 @@ SETTINGS = AGREED_SETTINGS + tuple(name for known in FRAMEWORKS for name in know
 _PYTHON_RESTS = tuple(place for known in FRAMEWORKS for place in known.python_rests)
 _NATIVE_RESTS = _either(name for known in FRAMEWORKS for name in known.native_rests)
 _SERVICE_LIBRARIES = _either(name for known in FRAMEWORKS for name in known.service_libraries)
+_CALLING_BACK = _either(name for known in FRAMEWORKS for name in known.calls_back)
+_DEVICE_LIBRARIES = _either(name for known in FRAMEWORKS for name in known.device_libraries)
+_QUIET_PACKAGES = {name for known in FRAMEWORKS for name in known.quiet_packages}
+INTERRUPTS = {name for known in FRAMEWORKS for name in known.interrupts}
 _TRANSPORTS = _either(name for known in FRAMEWORKS for name in known.transports)
 _LAUNCHERS = _either(name for known in FRAMEWORKS for name in known.launchers)
 _HIDDEN_CALLS = tuple(call for known in FRAMEWORKS for call in known.hidden_calls)
@@ -88,7 +93,29 @@ def is_idle(thread: Thread) -> bool:
         waiting = thread.wait.kind not in _NEVER_A_REST
     else:
         waiting = not thread.python or thread.motion is Motion.UNKNOWN or thread.cpu < _BUSY
-    return waiting and rests(thread.python, thread.native)
+    if not (waiting and rests(thread.python, thread.native)):
+        return False
+    kind = thread.wait.kind if thread.wait else None
+    return thread.motion is Motion.UNKNOWN or not cpython.runs_builtin_task(thread.python, kind)
+
+
+def keeps_to_itself(module: str) -> bool:
+    """Whether code in this Python module acts only on what it is handed."""
+    package = module.partition(".")[0]
+    is_standard = package in sys.stdlib_module_names and package not in ("ctypes", "_ctypes")
+    return is_standard or package in _QUIET_PACKAGES
+
+
+def may_call_back(thread: Thread) -> bool:
+    return any(_CALLING_BACK.search(glibc.library_name(frame)) for frame in thread.native)
+
+
+@once_for_each_stack
+def waits_for_device(native: Sequence[Frame]) -> bool:
+    """Frames beyond the innermost that runs Python are those of callers, which do not wait."""
+    inner = list(takewhile(lambda frame: not cpython.is_interpreter(frame), native))
+    in_library = any(_DEVICE_LIBRARIES.search(glibc.library_name(frame)) for frame in inner)
+    return in_library or nccl.waits_for_device(inner)
 
 
 def is_worker(frames: Sequence[Frame]) -> bool:

@@ -45,14 +45,16 @@ WAITS_FOR_POOL = (
     site("multiprocessing/pool.py", "wait", "next"),
     site("concurrent/futures/_base.py", "result", "exception", "wait", "as_completed"),
 )
+_THREAD_WORKER = site("concurrent/futures/thread.py", "_worker")
 _POOL_WORKERS = (
     site("multiprocessing/pool.py", "worker"),
-    site("concurrent/futures/thread.py", "_worker"),
+    _THREAD_WORKER,
     site("concurrent/futures/process.py", "_process_worker"),
 )
 RUNS_TASK = site("asyncio/base_events.py", "run_until_complete")
 SELECTS = site("selectors.py", "select")
 RUNS_THREAD = site("threading.py", "_bootstrap_inner")
+_STARTS_THREAD = (RUNS_THREAD, site("threading.py", "_bootstrap", "run"))
 FORKS = site("multiprocessing/popen_fork.py", "_launch")
 SHUTDOWN = site("threading.py", "_shutdown")
 JOINS = site("threading.py", "join", "_wait_for_tstate_lock")
@@ -77,7 +79,28 @@ WAITS_ON_STACK = (
 )
 """What a thread whose innermost frame is one of these is waiting for."""
 
+HANDLES_CTRL_C = "/asyncio/runners.py"
+RELEASES_LOCK = {"release", "release_lock", "__exit__"}
+RUNS_ANY_CODE = {
+    *("eval", "exec", "getattr", "globals", "vars", "__import__", "import_module", "modules"),
+    *("pickle", "loads", "get_objects", "attrgetter", "methodcaller", "ctypes"),
+}
+CALLS_NOTHING = {
+    *("_thread.lock", "_thread.RLock", "_multiprocessing.SemLock", "Event", "Condition"),
+    *("Semaphore", "BoundedSemaphore", "Logger", "RootLogger"),
+}
+"""Objects of the standard library that are not looked into."""
+
 FRAMEWORK = Framework(
+    interrupts=(
+        *("kill", "killpg", "terminate", "send_signal", "raise_signal", "pthread_kill", "alarm"),
+        *("setitimer", "interrupt_main", "PyThreadState_SetAsyncExc", "_exit", "abort", "execv"),
+        *("execve", "execvp", "execvpe", "execl", "execlp"),
+    ),
+    quiet_packages=(
+        *("numpy", "psutil", "pynvml", "tqdm", "rich", "loguru", "structlog", "tensorboard"),
+        *("tensorboardX", "wandb", "sentry_sdk", "mlflow", "requests", "urllib3", "execnet"),
+    ),
     python_rests=(
         *_POOL_WORKERS,
         site("multiprocessing/queues.py", "_feed"),
@@ -111,6 +134,15 @@ def is_user_file(file: str) -> bool:
     )
 
 
+def package_of(file: str) -> str:
+    return file.rpartition("-packages/")[2].partition("/")[0].removesuffix(".py")
+
+
+def only_starts_thread(frame: Frame, names: set[str]) -> bool:
+    """Such a frame has nothing left to do but end the thread. A timer's `run` is not one."""
+    return any_at([frame], *_STARTS_THREAD) and (frame.function != "run" or "_target" in names)
+
+
 def is_interpreter(frame: Frame) -> bool:
     """Whether a native frame is CPython's own."""
     in_library = _INTERPRETER.search(frame.library or "") or _SOURCES.search(frame.file or "")
@@ -131,6 +163,12 @@ def is_importing_library(frames: Sequence[Frame]) -> bool:
     """Whether an import is under way that has not led into any code of the user's."""
     inside = takewhile(lambda frame: not is_user_file(frame.file or ""), frames)
     return any((frame.file or "").startswith("<frozen importlib.") for frame in inside)
+
+
+def runs_builtin_task(frames: Sequence[Frame], kind: WaitKind | None) -> bool:
+    """A worker of a pool calls its task itself, and one written in C leaves no frame."""
+    rests_on_queue = any_at(frames[:1], _THREAD_WORKER) or kind in (WaitKind.NATIVE, WaitKind.EVENT)
+    return is_pool_worker(frames[:1]) and not rests_on_queue
 
 
 def is_pool_worker(frames: Sequence[Frame]) -> bool:

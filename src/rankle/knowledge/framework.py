@@ -68,6 +68,14 @@ class Framework:
     """The same for its native threads, as patterns on the function's name."""
     service_libraries: tuple[str, ...] = ()
     """Patterns on library names: a thread that never leaves one of these is waiting for work."""
+    calls_back: tuple[str, ...] = ()
+    """Those of them whose threads run the job's Python code when news comes from outside."""
+    device_libraries: tuple[str, ...] = ()
+    """Patterns on library names: a thread inside one may be waiting for a device."""
+    quiet_packages: tuple[str, ...] = ()
+    """Python packages that talk to no rank, and touch only the objects that they are given."""
+    interrupts: tuple[str, ...] = ()
+    """The names of Python functions that end a process, or break into another thread's wait."""
     transports: tuple[str, ...] = ()
     """Patterns on functions that move data between ranks."""
     call_of: Callable[[Thread], Call | None] | None = None

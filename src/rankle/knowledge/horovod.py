@@ -16,6 +16,7 @@ OPERATIONS_MODULE = "horovod.torch.mpi_ops"
 WAITS_FOR_HANDLE = site("horovod/torch/mpi_ops.py", "synchronize")
 STEPS_OPTIMIZER = site("horovod/torch/optimizer.py")
 LOOP_THREAD = "Horovod's background thread"
+STALL_LIMIT = "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS"
 SPINS = "WaitAndClear"
 JOIN, BARRIER = "join.noname", "barrier.noname"
 """Unlike those of other unnamed operations, these names do not end in the handle's number."""
@@ -104,4 +105,5 @@ FRAMEWORK = Framework(
     rank_variables=(RankVariables("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"),),
     job_variables=("HOROVOD_GLOO_RENDEZVOUS_PORT",),
     agreed_settings=("HOROVOD_FUSION_THRESHOLD", "HOROVOD_CACHE_CAPACITY"),
+    local_settings=(STALL_LIMIT,),
 )

@@ -104,6 +104,7 @@ def call_of(thread: Thread) -> Call | None:
 
 
 FRAMEWORK = Framework(
+    interrupts=("Abort",),
     call_of=call_of,
     native_rests=(r"^(epoll|poll)_dispatch$", r"^ucs_event_set_wait$"),
     launchers=(

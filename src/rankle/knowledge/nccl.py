@@ -1,9 +1,10 @@
 """NCCL, the backend for NVIDIA GPUs."""
 
 import re
+from collections.abc import Sequence
 
 from rankle.knowledge.framework import Framework, Symptom
-from rankle.model.threads import Call, CallKind, Thread
+from rankle.model.threads import Call, CallKind, Frame, Thread
 
 DATA_TYPES = (
     *("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"),
@@ -30,6 +31,11 @@ def call_of(thread: Thread) -> Call | None:
     return None
 
 
+def waits_for_device(frames: Sequence[Frame]) -> bool:
+    """By name, since the CUDA runtime is often linked into another library."""
+    return any(shape.match(f.function) for f in frames for shape in (_ENTRY, _WAITS_FOR_GPU))
+
+
 FRAMEWORK = Framework(
     # `bootstrapRoot` is not here: it ends once every rank has checked in, so it is never idle.
     native_rests=(
@@ -37,6 +43,7 @@ FRAMEWORK = Framework(
         r"^(ncclIb\w*AsyncThreadMain|(wrap_|_*)ibv_get_async_event)",
         r"^c10d::ProcessGroupNCCL::(watchdogHandler|heartbeatMonitor|\w+::runLoop)\b",
     ),
+    device_libraries=(r"^lib(cuda|cudart|nccl|amdhip64|hsa-runtime64|rccl)[.-]",),
     # No transports: NCCL's proxy threads spin just as hard in a hang as in a transfer.
     call_of=call_of,
     symptoms=(

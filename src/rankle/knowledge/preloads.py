@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rankle.model.threads import Frame
 
+PYTEST_PLUGIN_FILE = "/rankle/pytest_plugin.py"
 _WATCHES, _DISTURBS = "/_preload.abi3.so", "/_disturb.abi3.so"
 
 

@@ -141,6 +141,7 @@ FRAMEWORK = Framework(
         r"^uv_(_io_poll|run)",
         r"^c10d::detail::\w+::run\(",
     ),
+    interrupts=("_abort_process_group",),
     call_of=call_of,
     symptoms=(
         (Symptom.TIMED_OUT, r"Watchdog caught collective operation timeout"),

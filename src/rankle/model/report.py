@@ -4,6 +4,7 @@ from enum import Enum
 
 import msgspec
 
+from rankle.model.escapes import Escape
 from rankle.model.snapshot import Gap
 from rankle.model.threads import Frame
 
@@ -49,9 +50,11 @@ class Finding(msgspec.Struct, frozen=True):
     evidence: tuple[str, ...]
     help: str
     permanent: bool = False
-    """Only a time-out could end the waits behind it."""
+    """Every way out of the waits behind it is known, and none is open but a fatal time-out."""
     culprit_hosts: tuple[str, ...] = ()
     """Given only for a job that spans hosts, and for a fault of a host or of the network."""
+    escapes: tuple[Escape, ...] = ()
+    """What could still end those waits."""
 
 
 class Stack(msgspec.Struct, frozen=True):

@@ -43,6 +43,7 @@ class Collective(Record, frozen=True):
     """The Python thread that issued it, if that is still alive."""
     place: Frame | None = None
     """The user's line that issued it."""
+    timeout: float | None = None
 
 
 class History(Record, frozen=True):
@@ -128,6 +129,8 @@ class Process(Record, frozen=True):
     """It was forked and has not called exec since."""
     handles_signals: bool = False
     """It has a handler for a signal that programs use to wake each other."""
+    has_timer: bool = False
+    """The kernel holds a timer for it, as for the `timeout` command."""
     wrote_output: bool = False
     unsent_bytes: int = 0
     """What its TCP sockets have queued, read when it is in a send or a receive."""
@@ -159,6 +162,8 @@ class Snapshot(Record, frozen=True):
     """Those that were asked and showed nothing. The gaps say why."""
     taken_at: float | None = None
     watched_for: float = 0.0
+    quiet_for: float = 0.0
+    """For how long before that a watcher had seen the job stand still."""
     gaps: tuple[Gap, ...] = ()
     clues: tuple[Clue, ...] = ()
     from_files: bool = False

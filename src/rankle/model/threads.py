@@ -92,6 +92,12 @@ class Wait(Record, frozen=True):
     """Where the holder took the lock."""
     socket: str = ""
     """The far end of the TCP connection that it waits on, if that is beyond the host."""
+    bystanders: tuple[Party, ...] = ()
+    """Threads whose code leads to the resource, although nothing suggests that they will end it."""
+    signals: tuple[int, ...] | None = None
+    """Those whose handlers could end it. None if handlers were not read."""
+    unread: bool = False
+    """It may have a way out that is not given here."""
 
 
 class CallKind(Enum):
@@ -131,6 +137,8 @@ class Call(Record, frozen=True):
     polls: bool = False
     """The library waits by spinning, so that running is no sign of progress."""
     mpi: MpiDetail | None = None
+    timeout: float | None = None
+    """The whole of the time-out that it was given as an argument."""
 
 
 class Raised(Record, frozen=True):
@@ -161,3 +169,9 @@ class Thread(Record, frozen=True):
     raised: Raised | None = None
     mpi_traffic: bool = False
     """It uses MPI, and messages passed through its rank's channels while it was watched."""
+    may_interrupt: bool = False
+    """Its code mentions a way to end a process, or to break into another thread's wait."""
+    is_bounded: bool = False
+    """All the code that it can come to was followed, so it does only what the snapshot says."""
+    holds_exit: bool = False
+    """Its process cannot exit normally before it has ended."""

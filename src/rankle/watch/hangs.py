@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from rankle.analysis.diagnose import diagnose
+from rankle.analysis.permanence import LATE_RANK_SECONDS
 from rankle.collect.observe import observe
 from rankle.collect.tracking import Tracked, Tracker
 from rankle.knowledge import preloads
 from rankle.model.errors import RankleError
+from rankle.model.escapes import CLOSED, Escape, Escapes
 from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
-from rankle.model.threads import Motion, WaitKind
+from rankle.model.threads import Motion
 from rankle.model.wording import duration
 from rankle.watch.joint import Joint
 
@@ -24,7 +26,7 @@ _LONGEST_INTERVAL = 60.0
 _LOOK_SECONDS = 0.4
 _CONFIRM_SECONDS = {Certainty.PROVEN: 1.0, Certainty.LIKELY: 3.0, Certainty.POSSIBLE: 10.0}
 _STALL_SECONDS = 15.0
-_LATE_RANK_SECONDS = 60.0
+_HOPES = {Escape.SHORT_TIMER, Escape.TIMER, Escape.SIGNAL, Escape.THREAD, Escape.STRANGER}
 _PACE_ALLOWANCE = 1.5
 _BUSY = 0.2
 _DEFERRAL_SECONDS = 1.25 * _LONGEST_INTERVAL
@@ -43,6 +45,12 @@ class Patience:
     """A stall of this length ends the job."""
     quiet: float = QUIET_SECONDS
     """For a job that is known to be brief, less. All other waits shrink in proportion."""
+    disregards: Escapes = CLOSED
+    """A deadlock that has no other ways out than these ends the job, as a permanent one does."""
+
+
+OWNED: Escapes = frozenset(Escape) - {Escape.STRANGER}
+"""For a job that Rankle runs only in order to see it fail."""
 
 
 def overdue(look: Sighting | None, seconds: float, why: str) -> Sighting:
@@ -81,6 +89,7 @@ class Hangs:
         """`complete` adds to a look what was heard of the job before."""
         self._tracker, self._timeout, self._complete = tracker, patience.timeout, complete
         self._patience = min(patience.quiet, patience.timeout or patience.quiet)
+        self._disregarded = patience.disregards
         self._scale = patience.quiet / QUIET_SECONDS
         self._advanced_at = -_QUIET_BESIDE_COLLECTIVES
         self._longest_pause = 0.0
@@ -130,10 +139,10 @@ class Hangs:
         self._looked_at = spells
         quiet_for = now - min(map(self._since, quiet))
         quiet_for = quiet_for if flowing else min(quiet_for, pause)
-        limits = (_STALL_SECONDS, _LATE_RANK_SECONDS, self._timeout or 0)
+        limits = (_STALL_SECONDS, LATE_RANK_SECONDS, self._timeout or 0)
         marks = [limit - quiet_for for limit in limits if limit > quiet_for]
         self._next_look = now + min([self._interval, _LONGEST_INTERVAL, *marks])
-        if (sighting := self._look(quiet, may_pause=not flowing)) is None:
+        if (sighting := self._look(quiet, may_pause=not flowing, quiet_for=quiet_for)) is None:
             return None
         self.latest = sighting
         return self._judge(sighting, now, quiet_for)
@@ -146,20 +155,27 @@ class Hangs:
             return None
         if self._timeout and quiet_for >= self._timeout:
             return Sighting(snapshot, report, should_end=True)
-        first = next((finding for finding in report.findings if finding.permanent), None)
-        if first:
+        hopeless = next((each for each in report.findings if self._ends(report, each)), None)
+        if first := hopeless or (report.verdict is Verdict.DEADLOCK and report.findings[0]):
             # A thread that spins is at another native line at each look.
             lines = tuple(place for place in first.places if (place.file or "").endswith(".py"))
-            self._suspicion = identity(report), lines
+            self._suspicion = identity(report), lines, bool(hopeless)
             if suspicion != self._suspicion:
                 self._next_look = now + _CONFIRM_SECONDS[first.certainty] * self._scale
                 return None
-            return Sighting(snapshot, report, _may_end(snapshot, first, quiet_for))
-        telling = any(finding.certainty is not Certainty.POSSIBLE for finding in report.findings)
+            return Sighting(snapshot, report, bool(hopeless) and not _works_on(snapshot))
+        telling = any(map(_is_telling, report.findings))
         blind = report.verdict is Verdict.INCONCLUSIVE and not any(
             p.threads for p in snapshot.processes
         )
         return sighting if (telling or blind) and quiet_for >= _STALL_SECONDS else None
+
+    def _ends(self, report: Report, finding: Finding) -> bool:
+        is_deadlock = report.verdict is Verdict.DEADLOCK and finding is report.findings[0]
+        disregarded = self._disregarded
+        return finding.permanent or bool(
+            disregarded and is_deadlock and disregarded.issuperset(finding.escapes)
+        )
 
     def last_look(self, now: float) -> Sighting | None:
         """For a job that is about to be ended. None if it is moving."""
@@ -188,10 +204,13 @@ class Hangs:
         own = self._observe(alive, may_pause=not flowing) if alive else None
         return own or Snapshot(FORMAT_VERSION)
 
-    def _look(self, quiet: list[Tracked], *, may_pause: bool) -> Sighting | None:
+    def _look(
+        self, quiet: list[Tracked], *, may_pause: bool, quiet_for: float = 0
+    ) -> Sighting | None:
         snapshot = self._observe(quiet, may_pause=may_pause)
         if snapshot and self._joint:
             snapshot = self._joint.gather(snapshot)
+        snapshot = snapshot and replace(snapshot, quiet_for=round(quiet_for, 1))
         return Sighting(snapshot, diagnose(snapshot)) if snapshot else None
 
     def _observe(self, quiet: list[Tracked], *, may_pause: bool) -> Snapshot | None:
@@ -214,19 +233,16 @@ def _waits_for_us(snapshot: Snapshot) -> bool:
     return any(map(preloads.holds, stacks))
 
 
-def _may_end(snapshot: Snapshot, finding: Finding, quiet_for: float) -> bool:
-    mains = [(p, p.threads[0]) for p in snapshot.processes if p.threads]
-    if finding.code == "rank-never-launched" and not snapshot.launched:
-        # A script or a person may be about to start the rest.
-        starters = [main for process, main in mains if process.role is Role.LAUNCHER]
-        finished = starters and all(main.motion is Motion.STILL for main in starters)
-        resting = any(main.wait and main.wait.kind is WaitKind.SLEEP for main in starters)
-        return quiet_for >= _LATE_RANK_SECONDS or (bool(finished) and not resting)
-    # Background threads may be deadlocked while the work that matters goes on.
-    involved = {*finding.culprit_ranks, *finding.waiting_ranks}
-    working = [
+def _is_telling(finding: Finding) -> bool:
+    """A cycle of waits is worth a report even while something may yet break it."""
+    has_a_hope = finding.culprit_ranks and not _HOPES.isdisjoint(finding.escapes)
+    return finding.certainty is not Certainty.POSSIBLE or bool(has_a_hope and finding.places[1:])
+
+
+def _works_on(snapshot: Snapshot) -> bool:
+    """Whether a rank's main thread is getting something done, whatever has befallen the rest."""
+    mains = ((p, p.threads[0]) for p in snapshot.processes if p.threads and p.role is Role.RANK)
+    return any(
         main.motion in (Motion.MOVING, Motion.LOOPING) and (main.cpu > _BUSY or p.wrote_output)
         for p, main in mains
-        if p.role is Role.RANK and (p.rank in involved or not involved)
-    ]
-    return not (working and all(working))
+    )

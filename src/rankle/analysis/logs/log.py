@@ -9,6 +9,7 @@ from rankle.analysis.job import Job
 from rankle.analysis.reading import Judged, Reading, Standing
 from rankle.knowledge import catalog
 from rankle.model.clues import Clue
+from rankle.model.escapes import Escape
 from rankle.model.report import Certainty, Finding, Verdict
 from rankle.model.snapshot import Gap, Process, Role
 from rankle.model.wording import listed, name_ranks
@@ -107,7 +108,7 @@ class Log:
             places=(),
             evidence=tuple(filter(None, evidence)),
             help=help,
-            permanent=verdict is Verdict.DEADLOCK,
+            escapes=(Escape.UNWATCHED,) if verdict is Verdict.DEADLOCK else (),
         )
         self.reading.judged.append(Judged(verdict, finding, standing))
 

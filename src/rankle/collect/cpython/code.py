@@ -43,10 +43,12 @@ class Code:
         opcode, argument = heap.memory.read(start + instruction, 2)
         return opcode, argument
 
+    def constants(self) -> list[Object]:
+        return self._code.field(self._code.heap.layout.code_names - 8).items()
+
     def constant(self, index: int) -> Object:
-        heap = self._code.heap
-        constants = self._code.field(heap.layout.code_names - 8).items()
-        return constants[index] if index < len(constants) else heap.null
+        constants = self.constants()
+        return constants[index] if index < len(constants) else self._code.heap.null
 
     def line_at(self, instruction: int) -> int:
         if instruction not in self._lines:

@@ -1,0 +1,95 @@
+"""The objects that one of CPython's own objects refers to."""
+
+from rankle.collect.cpython.objects import Object
+from rankle.collect.memory import Unreadable
+
+CONTAINERS = ("tuple", "list", "dict", "set", "frozenset", "collections.deque")
+
+# Include/cpython/object.h
+_TYPE, _SIZE = 8, 16
+_NAME, _BASIC_SIZE, _FLAGS, _WEAK_LIST, _DICT, _MRO = 24, 32, 168, 208, 288, 344
+_HAS_GC = 1 << 14
+_LARGEST_OBJECT = 512
+_BLOCK = 64  # Modules/_collectionsmodule.c
+
+
+def class_of(value: Object) -> Object:
+    return value.field(_TYPE)
+
+
+def bases(its_class: Object) -> list[Object]:
+    """Itself first, and `object` last."""
+    return its_class.field(_MRO).items()
+
+
+def name_of_class(its_class: Object) -> str:
+    return _text_at(its_class, _NAME)
+
+
+def module_of_class(its_class: Object) -> str:
+    module = its_class.attributes().get("__module__")
+    return (module and module.text()) or name_of_class(its_class).rpartition(".")[0] or "builtins"
+
+
+def builtin(function: Object) -> tuple[str, Object]:
+    """Its name, and its object or module."""
+    return _text_at(function.field(16), 0), function.field(24)
+
+
+def globals_of(function: Object) -> Object:
+    return function.field(24 if function.heap.layout.minor < 10 else 16)
+
+
+def captured(function: Object) -> list[Object]:
+    """Its defaults, and the values in its closure."""
+    closure = function.heap.layout.function_closure
+    cells = function.field(closure).items()
+    return [
+        function.field(closure - 16),
+        function.field(closure - 8),
+        *(c.field(16) for c in cells),
+    ]
+
+
+def items(container: Object, most: int) -> list[Object] | None:
+    """Keys and values alike. None if there are more than `most`."""
+    names = set(map(name_of_class, bases(class_of(container))))
+    is_set = not names.isdisjoint(("set", "frozenset"))
+    if container.word(24 if is_set else _SIZE) > most:
+        return None
+    if is_set:
+        table, size = container.field(40), min(container.word(32) + 1, 16 * most)
+        return [each for n in range(size) if (each := table.field(16 * n)).address]
+    if "collections.deque" in names:
+        return _queued(container)
+    pairs = container.entries()
+    return [*container.items(), *(v for _, v in pairs), *(k for k, _ in pairs if not k.text())]
+
+
+def _queued(queue: Object) -> list[Object]:
+    block, index, found = queue.field(24), queue.word(40), []
+    for _ in range(queue.word(_SIZE)):
+        if index >= _BLOCK:
+            block, index = block.field(8 * (_BLOCK + 1)), 0
+        found.append(block.field(8 * (index + 1)))
+        index += 1
+    return found
+
+
+def slots(value: Object) -> list[Object]:
+    """Those of its C members and `__slots__` that look like objects, whatever its type."""
+    its_class = class_of(value)
+    if not its_class.word(_FLAGS) & _HAS_GC:
+        return []
+    offsets = range(_SIZE, min(its_class.word(_BASIC_SIZE), _LARGEST_OBJECT), 8)
+    others = its_class.word(_WEAK_LIST), its_class.word(_DICT)
+    words = (value.word(offset) for offset in offsets if offset not in others)
+    pointed = (value.heap.at(word) for word in words if word and word % 8 == 0)
+    return [each for each in pointed if class_of(each).is_class()]
+
+
+def _text_at(holder: Object, offset: int) -> str:
+    try:
+        return holder.heap.memory.c_string(holder.word(offset) & (1 << 62) - 1, 100)
+    except Unreadable:
+        return ""
