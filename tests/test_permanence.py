@@ -113,11 +113,22 @@ def resting_look(pid, program, places):
     return process.threads and is_at_rest(program, state) and (snapshot, state)
 
 
+def hard_program(chance):
+    """One whose main thread has no way out of its own, so that the others decide."""
+    while True:
+        program = small.generate(chance)
+        is_plain = any(
+            step.timed or step.verb in ("sleep", "listen") for step in program.threads[0]
+        )
+        if len(program.threads) > 1 and not is_plain:
+            return program
+
+
 @pytest.mark.parametrize("first_seed", range(0, REAL_PROGRAMS, 8))
 def test_generated_programs_as_real_processes(start, tmp_path, first_seed):
     looked_at = 0
     for seed in range(first_seed, first_seed + 8):
-        program = small.generate(random.Random(seed))
+        program = hard_program(random.Random(seed))
         text, places = small.source_of(program)
         (script := tmp_path / f"small{seed}.py").write_text(text)
         job = start([sys.executable, script])
@@ -133,8 +144,8 @@ def test_generated_programs_as_real_processes(start, tmp_path, first_seed):
             continue
         snapshot, state = look
         report = rankle.diagnose(snapshot)
-        said = check(program, state, report, lambda p, at=places: at.get(p.line, [0])[0])
-        print(seed, said)
+        said, due = check(program, state, report, lambda p, at=places: at.get(p.line, [0])[0])
+        assert said or not due, (report.findings, text)
         looked_at += 1
         job.end()
     assert looked_at
