@@ -42,12 +42,7 @@ def of_unrecorded(actor: Actor, call: Call) -> Escapes:
     if call.timeout is not None:
         return library_timer(call.timeout)
     if call.kind in (CallKind.COLLECTIVE, CallKind.PENDING):
-        own = _left(actor.thread)
-        return (
-            (own or _UNREAD)
-            if not actor.thread.python
-            else (_of_workers(actor.process) | (own or CLOSED))
-        )
+        return _of_workers(actor.process) | (_left(actor.thread) or CLOSED)
     is_exchange = call.kind in (CallKind.SEND, CallKind.RECEIVE)
     if is_exchange and call.operation not in _STARTED_EARLIER:
         calls = actor.process.history.calls if actor.process.history else ()

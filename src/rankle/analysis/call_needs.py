@@ -97,14 +97,16 @@ class CallNeeds:
         # A future may be waiting for anything at all, such as an RPC or a local task.
         is_own_work = self._ledger.knows(rank) or catalog.waits_for_device(actor.thread.native)
         unknown = call.kind is CallKind.PENDING and is_own_work
-        moving = unknown or is_transferring(self._job, rank)
+        is_open = unknown
         if self._job.snapshot.from_files:
             # Ranks that were not dumped may answer, and a lone one proves nothing.
             unknown |= len(members) < 2 or call.kind is CallKind.PENDING
-            moving |= unknown or call.kind is CallKind.STORE
+            is_open = unknown or call.kind is CallKind.STORE
         helpers = self._children_of_ranks if call.kind is CallKind.STORE else ()
         on = [] if unknown else [anyone]
-        return Need(on, False, helpers, call.any_source, escapes=IN_FLIGHT if moving else CLOSED)
+        escapes = only_if(is_transferring(self._job, rank), Escape.IN_FLIGHT)
+        escapes |= only_if(is_open, Escape.UNWATCHED)
+        return Need(on, False, helpers, call.any_source, by_design=is_open, escapes=escapes)
 
     @cached_property
     def _children_of_ranks(self) -> list[Node]:

@@ -13,7 +13,7 @@ from rankle.analysis.job import Job
 from rankle.analysis.nodes import Actor, Mismatch, Node
 from rankle.analysis.permanence import Permanence, Permanent, WayOut
 from rankle.analysis.ways_out import ways_out
-from rankle.model.escapes import Escape
+from rankle.model.escapes import NOTEWORTHY, Escape
 from rankle.model.report import Certainty, Finding, Place, Verdict, doubt_of
 from rankle.model.threads import Frame, WaitKind
 from rankle.model.wording import name_ranks, ranks_do
@@ -108,9 +108,9 @@ class Cause:
         is_permanent, ways = self._ways()
         if self.stuck and self.actors and any(way.escape in _CASTS_DOUBT for way in ways):
             limits.append(Certainty.LIKELY)
-        # That a sleeping rank may wake needs no saying, nor that a dump shows only one moment.
-        is_told = (self.stuck or self.is_cycle) and not self.job.snapshot.from_files
-        hopes = ways_out(ways) if is_told and not is_permanent else []
+        # That a socket may be answered needs no saying, nor that a dump shows only one moment.
+        told = [way for way in ways if self.stuck or self.is_cycle or way.escape in NOTEWORTHY]
+        hopes = [] if is_permanent or self.job.snapshot.from_files else ways_out(told)
         waiting = self.waiting_ranks | (self.ranks if culprits else set())
         return Finding(
             code=explanation.code,
@@ -127,7 +127,9 @@ class Cause:
 
     def _ways(self) -> tuple[bool, Sequence[WayOut]]:
         if not isinstance(self.outlook, Permanent):
-            return False, self.outlook
+            # A root that runs or sleeps has no wait to get out of.
+            is_moving = bool(self.actors) and self.root[0] not in self.graph.needs
+            return False, () if is_moving else self.outlook
         return (True, self.outlook.fatal_timers) if self.stuck else (False, self._helpers())
 
     def _helpers(self) -> list[WayOut]:

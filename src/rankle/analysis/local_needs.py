@@ -52,7 +52,8 @@ class LocalNeeds:
             if not (wait.observed and on) and actor.thread.motion is not Motion.UNKNOWN:
                 helpers += _some(self._nearby(actor.process), but=actor)
                 by_design = not on and bool(actor.process.handles_signals or wait.signals)
-                escapes |= only_if(by_design, Escape.SIGNAL)
+                is_unread = wait.signals is None and (actor.is_main or not actor.thread.python)
+                escapes |= only_if(by_design and is_unread, Escape.SIGNAL)
             # A timed wait for an event is the usual way to sleep until told otherwise.
             by_design |= wait.kind is WaitKind.EVENT and wait.timeout is not None
             # A data loader notices by itself when its workers have died.

@@ -92,8 +92,6 @@ class Permanence:
             return Need(self._members[node], escapes=CLOSED)
         if (need := self._graph.needs.get(node)) is None:
             return None
-        if need.by_design and not need.escapes & SURVIVABLE:
-            return replace(need, escapes=frozenset({Escape.UNWATCHED}))
         if isinstance(node, Absentee):
             return replace(need, escapes=only_if(self._may_yet_come(node), Escape.STRANGER))
         if not isinstance(node, Actor):

@@ -40,9 +40,7 @@ def _of_thread(escape: Escape, actor: Actor) -> str:
         names = [phrases.signal_name(number) for number in (wait and wait.signals) or ()]
         return f"{who} has a handler for {listed(names) or 'a signal'}, which can run in its wait"
     if escape is Escape.THREAD:
-        return (
-            f"{who} can still run{phrases.at(actor)}, and is not known to leave these waits alone"
-        )
+        return f"{who} can still run{phrases.at(actor)}"
     if escape is Escape.SUPERVISOR:
         return f"a process above {phrases.process_name(actor.process)} may end it and go on"
     if escape is Escape.OUTSIDE:

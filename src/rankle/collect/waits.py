@@ -1,6 +1,8 @@
 """What each thread is blocked on, from its system call and its Python frames."""
 
+import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -29,6 +31,7 @@ _READS = ("read", "readv", "pread", "recvfrom", "recvmsg", "accept", "accept4", 
 _WRITES = ("write", "writev", "pwrite", "sendto", "sendmsg")
 _SLEEPS = ("nanosleep", "clock_nanosleep", "pause", "sigsuspend", "sigtimedwait")
 _BUSY = 0.5
+_NEW_CHILD = "a child that has just started"
 
 
 class Waits:
@@ -41,13 +44,22 @@ class Waits:
 
     def of(self, watch: Watch, thread: WatchedThread) -> Wait | None:
         """None unless the thread stayed in one wait while it was watched."""
-        if (wait := self._wait(watch, thread)) is None or thread.tid != watch.pid:
+        if (wait := self._wait(watch, thread)) is None or _rests(thread):
             return wait
-        if any(map(torch.is_operation, thread.python[:1])) or _rests(thread):
+        if watch.pid in self._new_parents and not _has_known_owner(wait):
+            wait = replace(wait, outside=wait.outside or _NEW_CHILD)
+        if thread.tid != watch.pid or any(map(torch.is_operation, thread.python[:1])):
             return wait
         signals = self.releasers[watch.pid].signals_that_end(wait, thread)
         is_unread = signals is None and bool(thread.python)
         return replace(wait, signals=signals, unread=wait.unread or is_unread)
+
+    @cached_property
+    def _new_parents(self) -> set[int]:
+        """Those that started a child after the job's processes were listed."""
+        known = {os.getpid(), *(stat.pid for stat in self._members)}
+        stats = procfs.all_processes().values()
+        return {stat.parent for stat in stats if stat.pid not in known and not stat.exited}
 
     def _wait(self, watch: Watch, thread: WatchedThread) -> Wait | None:
         if watch.gil(thread) is Gil.WAITS:
@@ -164,7 +176,7 @@ class Waits:
         if name in ("wait4", "waitid"):
             pid = signed(arguments[name == "waitid"])
             parties = self._children(watch, {pid} if pid > 0 else None)
-            outside = None if parties else "a child that has just started"
+            outside = None if parties else _NEW_CHILD
             return Wait(WaitKind.CHILD, parties=parties, observed=True, outside=outside)
         if name in _SLEEPS:
             return Wait(WaitKind.SLEEP, timeout=sleep_left(memory, name, arguments))
@@ -195,6 +207,12 @@ class Waits:
             timeout=timeout,
             socket=waits[0].socket if len(waits) == 1 else "",
         )
+
+
+def _has_known_owner(wait: Wait) -> bool:
+    in_process = wait.kind in (WaitKind.GIL, WaitKind.MUTEX, WaitKind.JOIN, WaitKind.NATIVE)
+    is_timed = wait.kind in (WaitKind.SLEEP, WaitKind.SPIN)
+    return in_process or is_timed or (wait.kind is WaitKind.LOCK and wait.observed)
 
 
 def _rests(thread: WatchedThread) -> bool:

@@ -37,6 +37,8 @@ EXPECTED: Escapes = frozenset({Escape.SHORT_TIMER, Escape.OUTSIDE, Escape.IN_FLI
 """A wait with one of these is no part of a deadlock."""
 SURVIVABLE: Escapes = frozenset(Escape) - {Escape.FATAL_TIMER}
 """A wait with one of these is not permanent."""
+NOTEWORTHY: Escapes = SURVIVABLE - {Escape.OUTSIDE, Escape.UNWATCHED}
+"""A wait that hangs on one of these is reported. To wait for the outside world is ordinary."""
 
 
 def only_if(condition: object, escape: Escape) -> Escapes:

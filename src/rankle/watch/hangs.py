@@ -13,7 +13,7 @@ from rankle.collect.observe import observe
 from rankle.collect.tracking import Tracked, Tracker
 from rankle.knowledge import preloads
 from rankle.model.errors import RankleError
-from rankle.model.escapes import CLOSED, Escape, Escapes
+from rankle.model.escapes import CLOSED, NOTEWORTHY, Escape, Escapes
 from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
 from rankle.model.threads import Motion
@@ -26,7 +26,6 @@ _LONGEST_INTERVAL = 60.0
 _LOOK_SECONDS = 0.4
 _CONFIRM_SECONDS = {Certainty.PROVEN: 1.0, Certainty.LIKELY: 3.0, Certainty.POSSIBLE: 10.0}
 _STALL_SECONDS = 15.0
-_HOPES = {Escape.SHORT_TIMER, Escape.TIMER, Escape.SIGNAL, Escape.THREAD, Escape.STRANGER}
 _PACE_ALLOWANCE = 1.5
 _BUSY = 0.2
 _DEFERRAL_SECONDS = 1.25 * _LONGEST_INTERVAL
@@ -235,8 +234,7 @@ def _waits_for_us(snapshot: Snapshot) -> bool:
 
 def _is_telling(finding: Finding) -> bool:
     """A cycle of waits is worth a report even while something may yet break it."""
-    has_a_hope = finding.culprit_ranks and not _HOPES.isdisjoint(finding.escapes)
-    return finding.certainty is not Certainty.POSSIBLE or bool(has_a_hope and finding.places[1:])
+    return finding.certainty is not Certainty.POSSIBLE or not NOTEWORTHY.isdisjoint(finding.escapes)
 
 
 def _works_on(snapshot: Snapshot) -> bool:
