@@ -14,6 +14,8 @@ from markdown_it import MarkdownIt
 from rankle.analysis.pictures import pictures_of
 from rankle.model.report import Certainty, Finding, Place, Report, Verdict
 from rankle.render.markdown import to_markdown
+from rankle.watch.incidents import write_incident
+from rankle.watch.relay import TAIL_BYTES
 
 SECRETS = ("Qm7-shapeless-one", "Zx9-shapeless-two", "Kw3-shapeless-three", "hunter2hunter2")
 VARIABLES = {"DATA_TOKEN": SECRETS[0], "DB": f"postgres://ann:{SECRETS[2]}@db/x"}
@@ -74,6 +76,31 @@ OSError: https://ann:{SECRETS[2]}@host/ <img src=x onerror=alert(1)>\u202e
 """)
     result = run_rankle("explain", "job.log", "--json", "report.json", *OUTPUTS, cwd=tmp_path)
     check_outputs(tmp_path, result.stdout + result.stderr)
+
+
+CARELESS = ("Sr4-in-the-source", "Pr6-only-printed", "Ls8-in-a-list", "Fl2-in-a-flag")
+
+
+@pytest.mark.parametrize("command", [["run"], ["hunt", "--runs", "1"]])
+def test_secret_that_one_text_gives_away_is_masked_in_all(tmp_path, command):
+    script = python("careless", "--db-pass", CARELESS[3])
+    result = run_rankle(*command, "--json", "out.json", *OUTPUTS, "--", *script, cwd=tmp_path)
+    assert result.returncode == 1
+    # The job's own output is passed on as it is.
+    _, found, report = (result.stdout + result.stderr).partition("failure: ")
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert found
+    assert "output.log" in [path.name for path in files]
+    for name, data in [("terminal", report.encode()), *((f, f.read_bytes()) for f in files)]:
+        text = (gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data).decode()
+        assert not [secret for secret in CARELESS if secret in text], name
+
+
+def test_tail_that_begins_inside_a_secret(tmp_path):
+    tail = b"f-of-a-secret' --lr 3\n".ljust(TAIL_BYTES, b"\n")
+    report = Report(1, Verdict.FAILURE, "failed")
+    write_incident(tmp_path, job(size=1), report, [b"first\n", tail])
+    assert (tmp_path / "output.log").read_text().strip() == "first"
 
 
 PIECES = [*"`*_[]()<>!#|~\\\n\t-+=&: 1.", "```", "<b>", "http://x", "word", "    ", "<!--"]

@@ -37,7 +37,7 @@ def show(report: Report, stream: TextIO, *, stacks: bool, apart: bool = False) -
 
     with _reader_may_leave(stream):
         stream.write("\n" * apart)
-        write_report(report, stream, stacks=stacks)
+        write_report(secrets.without_known(report), stream, stacks=stacks)
 
 
 @contextlib.contextmanager
@@ -97,6 +97,8 @@ class Outputs:
 
     def write_files(self, snapshot: Snapshot, report: Report) -> bool:
         complete = True
+        if self._paths:
+            snapshot, report = secrets.without_known((snapshot, report))
         for option, path in self._paths.items():
             try:
                 data = _encoded(option, snapshot, report)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from rankle.knowledge import secrets
 from rankle.model.snapshot import FORMAT_VERSION, Gap, Process, Snapshot
 from rankle.model.threads import CallKind, Motion, Thread
 
@@ -31,7 +32,7 @@ def merged(
         for gap in part.gaps
     ]
     all_here = len(parts) == 1 and all(part.single_host for part in parts.values())
-    return Snapshot(
+    whole = Snapshot(
         FORMAT_VERSION,
         processes=tuple(
             sorted(
@@ -48,6 +49,8 @@ def merged(
         gaps=tuple(gaps),
         clues=tuple(clue for part in parts.values() for clue in part.clues),
     )
+    # A node may run an older release, and this process may know secrets that it did not.
+    return secrets.masked(whole)
 
 
 def with_movement(later: Snapshot, earlier: Snapshot, changed: set[int]) -> Snapshot:

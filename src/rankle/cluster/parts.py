@@ -13,7 +13,7 @@ import msgspec
 from rankle.model.errors import RankleError
 from rankle.model.pieces import Piece, Scope
 from rankle.model.record import Record
-from rankle.storage import Packed
+from rankle.storage import Packed, encode_json
 
 PROTOCOL = 1
 # srun cuts a line at 1,024 bytes, and may put another task's output between the halves.
@@ -50,7 +50,7 @@ class _Header(msgspec.Struct):
 
 
 def to_bytes(message: msgspec.Struct) -> bytes:
-    return gzip.compress(msgspec.json.encode(message), compresslevel=6, mtime=0)
+    return gzip.compress(encode_json(message), compresslevel=6, mtime=0)
 
 
 def from_bytes(data: bytes, kind: type[Message]) -> Message:

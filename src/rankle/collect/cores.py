@@ -122,7 +122,7 @@ def _thread(
     frames = state.frames if state else []
     thread = Thread(
         tid=saved.tid,
-        name=secrets.mask(target.thread_name(state)),
+        name=target.thread_name(state),
         python=tuple(frame.described for frame in frames),
         native=unwind(context, target.space, target.memory).frames,
         gil=_gil(target, state, context.registers[_FIRST_ARGUMENT]),

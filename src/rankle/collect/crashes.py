@@ -50,14 +50,12 @@ def with_native_stack(crash: Crash, memory: Memory, context: Context, unwound: U
     """Adds what the stack of the thread that the signal struck can tell."""
     # Handlers that ran first, such as faulthandler, lie between the top of the stack and the fault.
     depth, frame_address = unwound.interruptions[-1] if unwound.interruptions else (0, 0)
-    crash = replace(
-        crash, native=unwound.frames[depth:], thread_name=secrets.mask(crash.thread_name)
-    )
+    crash = replace(crash, native=unwound.frames[depth:])
     if crash.address is None and crash.signal in (signal.SIGSEGV, signal.SIGBUS):
         crash = replace(crash, address=_fault_address(memory, frame_address))
     if any_named(crash.native[:16], glibc.TERMINATES):
         kind, message = _thrown(memory, context, unwound)
-        crash = replace(crash, exception_type=kind, message=secrets.mask(message))
+        crash = replace(crash, exception_type=kind, message=message)
     return crash
 
 
@@ -110,5 +108,5 @@ def _what(memory: Memory, thrown: int, kind: str) -> str:
     for word in memory.words(thrown, count)[kind != "char const*" :]:
         text = memory.c_string(word, 4 * _LONGEST_MESSAGE) if word < 1 << 62 else ""
         if _TEXT.fullmatch(text) and (len(text) > 6 or count == 2):
-            return text.strip().partition("\n")[0][:_LONGEST_MESSAGE]
+            return secrets.mask(text).strip().partition("\n")[0][:_LONGEST_MESSAGE]
     return ""

@@ -8,7 +8,7 @@ from rankle.collect.cpython.objects import Object
 from rankle.collect.horovod_tables import Table, read_tables
 from rankle.collect.sampling import Watch, WatchedThread
 from rankle.collect.target import Target
-from rankle.knowledge import horovod, secrets
+from rankle.knowledge import horovod
 from rankle.model.snapshot import History, Process, ProcessSet
 from rankle.model.threads import Call, Thread
 
@@ -40,7 +40,7 @@ def with_horovod(process: Process, watch: Watch, handles_at_first: set[int | Non
         ProcessSet(
             horovod.set_name(table.number),
             table.members,
-            tuple(sorted({_shown(entry.name) for entry in table.entries})),
+            tuple(sorted({horovod.operation_name(entry.name) for entry in table.entries})),
         )
         for table in tables
         if table.members or not table.number
@@ -51,10 +51,6 @@ def with_horovod(process: Process, watch: Watch, handles_at_first: set[int | Non
 def _in_passing(thread: Thread) -> Thread:
     is_horovods = thread.call and horovod.is_handle_wait(thread.call)
     return replace(thread, call=None, wait=None) if is_horovods else thread
-
-
-def _shown(name: str) -> str:
-    return secrets.mask(horovod.operation_name(name))
 
 
 def _named(
@@ -69,7 +65,11 @@ def _named(
     first = handles[handle].items()[:1] if handle in handles else []
     inputs = [tensor for each in first for tensor in each.items()[:1] or [each] if tensor]
     addresses = {tensor.word(at) for tensor in inputs for at in _TENSOR_IMPL_OFFSETS} - {0}
-    entries = [(table, entry, _shown(entry.name)) for table in tables for entry in table.entries]
+    entries = [
+        (table, entry, horovod.operation_name(entry.name))
+        for table in tables
+        for entry in table.entries
+    ]
     own_name = f"{call.operation.removeprefix('hvd.')}.noname"
     for matches in (
         {(t.number, name) for t, _, name in entries if name.endswith(f".noname.{handle}")},

@@ -3,12 +3,13 @@
 import ast
 import os
 import warnings
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from msgspec.structs import replace
 
 from rankle.collect import procfs
 from rankle.knowledge import cpython, secrets, torch
+from rankle.model.snapshot import Snapshot
 from rankle.model.threads import Frame
 
 _LARGEST_FILE = 2 << 20
@@ -26,6 +27,11 @@ class Source:
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             self._tree = None  # The job's Python may be newer than ours.
 
+    @cached_property
+    def _masked_lines(self) -> list[str]:
+        """As a whole, since a secret's name may stand lines above it, or far from its use."""
+        return secrets.mask("\n".join(self.lines)).split("\n")
+
     def annotate(self, frame: Frame) -> Frame:
         if not frame.line or frame.line > len(self.lines):
             return frame
@@ -42,7 +48,7 @@ class Source:
                 # A test of the rank says more than any branch inside it.
                 if torch.TESTS_RANK.search(test) or not torch.TESTS_RANK.search(guard or ""):
                     guard = f"if not ({test})" if in_else else f"if {test}"
-        text = self.lines[frame.line - 1].strip()
+        text = self._masked_lines[frame.line - 1].strip()
         return replace(frame, source=_safe(text), loops=tuple(loops), guard=guard and _safe(guard))
 
     def with_item(self, frame: Frame, index: int) -> Frame:
@@ -110,3 +116,10 @@ def with_source(pid: int, frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
         source.annotate(frame) if (source := sources.get(frame.file or "")) else frame
         for frame in frames
     )
+
+
+def notice_secrets(snapshot: Snapshot) -> None:
+    """Of the files that its tracebacks name. They quote a line, and a secret may be on another."""
+    for process in snapshot.processes:
+        if process.ending and process.ending.raised:
+            with_source(os.getpid(), process.ending.raised.frames)

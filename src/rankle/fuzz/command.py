@@ -56,8 +56,7 @@ def fuzz(backend: Backend, options: FuzzOptions, outputs: Outputs) -> int:
     def work(stop: Stop) -> int:
         stop.deadline = deadline - min(_CLOSING_SECONDS, options.seconds / 4)
         backend.configure(python, options.ranks, _inspect(backend, python, deadline, stop))
-        folder = new_folder(options.folder, "fuzz")
-        try:
+        with new_folder(options.folder, "fuzz") as folder:
             with tempfile.TemporaryDirectory(prefix="rankle-fuzz-") as scratch:
                 # Hypothesis would otherwise keep its caches in the current folder.
                 os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = scratch
@@ -67,10 +66,6 @@ def fuzz(backend: Backend, options: FuzzOptions, outputs: Outputs) -> int:
                 search = Search(backend, seed, folder, Path(scratch), stop)
                 search.run(until_failure=options.until_failure)
             report = summarise(search)
-        finally:
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)  # If nothing was found.
-                os.rmdir(options.folder)
         incidents = (found.folder for found in search.found.values())
         return outputs.deliver(first_snapshot(incidents), report)
 

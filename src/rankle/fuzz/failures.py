@@ -67,7 +67,7 @@ def from_answers(answers: Mapping[int, Answer], lines: Lines) -> Failure | None:
         gist, fact = _NUMBERS.sub("N", answer.message)[:80], f"it was raised on rank {rank}"
     else:
         code, headline = WRONG_RESULT, f"`{operation.call}` gave a wrong result"
-        gist, fact = "", f"rank {rank} got {answer.text}"
+        gist, fact = "", f"rank {rank} got {secrets.mask(answer.text)}"
     finding = Finding(code, headline, Certainty.PROVEN, (), (), (), (fact,), _ADVICE)
     report = Report(SCHEMA_VERSION, Verdict.FAILURE, headline, (finding,))
     return Failure(

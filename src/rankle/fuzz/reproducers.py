@@ -66,7 +66,11 @@ def write_script(found: Found, backend: Backend) -> None:
         f"    {launch_command(backend, Path(found.script.name))}",
     )
     text = source.script(found.program, backend, "\n".join(lines))
-    storage.write_file(found.script, text.encode())
+    try:
+        found.folder.mkdir(exist_ok=True)
+        storage.write_file(found.script, text.encode())
+    except OSError as error:
+        raise storage.WriteError(found.script, error.strerror) from None
 
 
 def measure(found: Found, backend: Backend, start_seconds: float, stop: Stop) -> None:

@@ -18,6 +18,7 @@ from rankle.fuzz.shrinking import REPEATS, Shrinker
 from rankle.model.errors import RankleError
 from rankle.output import StatusLine
 from rankle.watch.guard import OutOfTime, Stop
+from rankle.watch.incidents import Keeping
 
 _SHRINKING_SHARE = 0.7
 """Of the time that is left. The rest is for running the script."""
@@ -34,7 +35,7 @@ class Search:
         self.backend, self.seed, self.folder, self._stop = backend, seed, folder, stop
         self._generator = Generator(backend, seed)
         self._ranks = Ranks(backend, scratch, stop)
-        self._status = StatusLine()
+        self._status, self.keeping = StatusLine(), Keeping()
         self._next: Order | None = None
         self._until_failure = False
         self._put_off: list[Found] = []
@@ -106,7 +107,6 @@ class Search:
             self._generator.avoid(patterns * (2 if len(patterns) == 1 else 1))
             return
         folder = self.folder / f"failure-{len(self.found) + 1}"
-        folder.mkdir()
         found = Found(failure, program, folder, self._ranks.output, list(self._ranks.earlier))
         self.found[failure.signature] = found
         if self._until_failure or self._fails(found, program):
@@ -148,7 +148,8 @@ class Search:
             self._stop.deadline = deadline
         self._ranks.end()
         self._status.show(f"running the reproducer of {found.folder.name}")
-        reproducers.measure(found, self.backend, self._ranks.start_seconds, self._stop)
+        with self.keeping:
+            reproducers.measure(found, self.backend, self._ranks.start_seconds, self._stop)
         # Banning a call for what it does only in a loop would hide its other faults.
         patterns = list(map(Pattern.of, found.program.operations))
         self._generator.avoid(patterns * (2 if found.is_elusive else 1))

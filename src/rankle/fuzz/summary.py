@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict, replace
 
+from rankle import storage
 from rankle.analysis.rates import rate_of
 from rankle.fuzz.failures import BACKEND_ERROR, WRONG_RESULT
 from rankle.fuzz.reproducers import Found, launch_command, write_script
@@ -77,8 +78,11 @@ def _diagnosis(found: Found) -> Sighting:
 
 def _finding(found: Found, search: Search) -> FuzzFinding:
     diagnosis = _diagnosis(found)
-    write_script(found, search.backend)
-    write_incident(found.folder, diagnosis.snapshot, diagnosis.report, found.output)
+    with search.keeping:
+        write_script(found, search.backend)
+    with search.keeping:
+        write_incident(found.folder, diagnosis.snapshot, diagnosis.report, found.output)
+    storage.remove_empty([found.folder])
     return FuzzFinding(
         **asdict(diagnosis.report.findings[0]),
         verdict=diagnosis.report.verdict,

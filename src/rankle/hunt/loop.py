@@ -1,12 +1,13 @@
 """A hunt from start to end: a plain run, the search, the baseline, and the windows."""
 
 import contextlib
-import os
 import random
+import re
 import shlex
 import tempfile
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from rankle.hunt import sites
@@ -30,7 +31,7 @@ from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.output import Outputs, StatusLine
 from rankle.watch.guard import OutOfTime, Stop, guarded
-from rankle.watch.incidents import first_snapshot, new_folder, write_incident
+from rankle.watch.incidents import Keeping, first_snapshot, new_folder, write_incident
 
 _ALWAYS = 5
 """So many undisturbed failures in a row, and there is nothing rare to hunt."""
@@ -46,13 +47,14 @@ def hunt(command: Sequence[str], options: HuntOptions, outputs: Outputs) -> int:
     outputs.check_folders()
     replay = load_replay(Path(options.replay)) if options.replay else None
     masked = secrets.mask_command(command)
+    place: contextlib.AbstractContextManager[Path]
     if options.resume:
-        folder = Path(options.resume).absolute()
-        state = load_state(folder)
+        state = load_state(resumed := Path(options.resume).absolute())
+        place = contextlib.nullcontext(resumed)
         command = _resumed_command(state, command)
     elif command:
         seed = new_seed(random.Random()) if options.seed is None else options.seed
-        folder, state = new_folder(options.folder, "hunt"), State(STATE_FORMAT, masked, seed)
+        place, state = new_folder(options.folder, "hunt"), State(STATE_FORMAT, masked, seed)
     else:
         raise RankleError("give the command to hunt in: rankle hunt -- COMMAND")
 
@@ -66,19 +68,22 @@ def hunt(command: Sequence[str], options: HuntOptions, outputs: Outputs) -> int:
         incidents = (folder / group.folder for group in state.commonest())
         return outputs.deliver(first_snapshot(incidents), report)
 
-    try:
+    with place as folder:
         return guarded(work)
-    finally:
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)  # If nothing could be run.
 
 
 def _resumed_command(state: State, given: Sequence[str]) -> Sequence[str]:
-    if given and secrets.mask_command(given) != state.command:
+    if given and not _is_same(shlex.split(state.command), given):
         raise RankleError(f"that hunt was of another command: {state.command}")
     if not given and secrets.MASK in state.command:
         raise RankleError("that hunt's command held a secret, so give it again after --")
     return given or shlex.split(state.command)
+
+
+def _is_same(saved: Sequence[str], given: Sequence[str]) -> bool:
+    """What gets masked depends on the release, and on which secrets are known by then."""
+    patterns = (".*".join(map(re.escape, word.split(secrets.MASK))) for word in saved)
+    return len(saved) == len(given) and all(map(partial(re.fullmatch, flags=re.S), patterns, given))
 
 
 class _Hunt:
@@ -90,7 +95,7 @@ class _Hunt:
         self._chance = random.Random(f"{state.seed}/{state.disturbed.runs}")
         self._began = self._saved_at = time.monotonic()
         self._earlier_seconds = state.seconds
-        self._status = StatusLine()
+        self._status, self._keeping = StatusLine(), Keeping()
 
     def run(self) -> None:
         try:
@@ -176,7 +181,8 @@ class _Hunt:
                 return group
         assert trial.signature
         name = f"failure-{len(groups) + 1}"
-        write_incident(self._folder / name, trial.outcome.snapshot, report, trial.output)
+        with self._keeping:
+            write_incident(self._folder / name, trial.outcome.snapshot, report, trial.output)
         groups.append(Group(trial.signature, report.verdict, report.findings[0], report.gaps, name))
         return groups[-1]
 
@@ -222,5 +228,7 @@ class _Hunt:
             if not group.window and (lead := self._state.search.best_lead(group.signature)):
                 group.plan, group.replays = lead.plan, Tally(lead.runs, lead.failures)
             if group.plan:
-                save_replay(group.plan, self._folder / group.folder)
-        save_state(self._state, self._folder)
+                with self._keeping:
+                    save_replay(group.plan, self._folder / group.folder)
+        with self._keeping:
+            save_state(secrets.without_known(self._state), self._folder)

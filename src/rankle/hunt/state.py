@@ -77,7 +77,7 @@ class _Header(msgspec.Struct):
 
 
 def save_state(state: State, folder: Path) -> None:
-    storage.write_file(folder / STATE_FILE, msgspec.json.encode(state))
+    storage.write_file(folder / STATE_FILE, storage.encode_json(state))
 
 
 def load_state(folder: Path) -> State:
@@ -89,7 +89,7 @@ def replay_file(folder: Path, plan: Plan) -> Path:
 
 
 def save_replay(plan: Plan, folder: Path) -> None:
-    storage.write_file(replay_file(folder, plan), msgspec.json.encode(Replay(STATE_FORMAT, plan)))
+    storage.write_file(replay_file(folder, plan), storage.encode_json(Replay(STATE_FORMAT, plan)))
 
 
 def load_replay(path: Path) -> Plan:

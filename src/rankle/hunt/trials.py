@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankle.analysis.signatures import signature
+from rankle.collect.source import notice_secrets
 from rankle.hunt.board import Board, Visit
 from rankle.hunt.options import HuntOptions
 from rankle.hunt.plans import Plan
+from rankle.knowledge import secrets
 from rankle.model.report import Verdict
 from rankle.model.wording import duration
 from rankle.watch import sanitizing
@@ -58,6 +60,11 @@ class Trials:
             outcome = job.finish(self._stop, limit, usual)
             failed = outcome.report.verdict is not Verdict.HEALTHY
             output = job.tail() if failed else b""
+        if failed:
+            # Before the signature is taken, which must not change once a secret is known.
+            notice_secrets(outcome.snapshot)
+            secrets.notice(output.decode(errors="replace"))
+            outcome = Sighting(*secrets.without_known((outcome.snapshot, outcome.report)))
         self.library_was_loaded |= bool(plan) and self._board.was_reached()
         return Trial(
             outcome,

@@ -55,12 +55,12 @@ class Entry:
 
 
 def text_of(value: object) -> str:
-    return _encodable(value[:_LONGEST_TEXT]) if isinstance(value, str) else ""
+    return _encodable(value[: 4 * _LONGEST_TEXT]) if isinstance(value, str) else ""
 
 
 @lru_cache(maxsize=4096)
 def _encodable(text: str) -> str:
-    return secrets.mask(text.encode(errors="replace").decode())
+    return secrets.excerpt(text.encode(errors="replace").decode(), _LONGEST_TEXT)
 
 
 def count_of(value: object) -> int | None:

@@ -69,6 +69,8 @@ class TracebackParser:
                 source = secrets.excerpt(line.strip(), _LONGEST_SOURCE)
                 self._frames[-1] = replace(last, source=source)
         else:
+            if self._frames and line[0].isspace() and line.strip(" ^~|"):
+                secrets.notice(line[: 4 * _LONGEST_SOURCE])  # The statement may go on here.
             return False
         return True
 

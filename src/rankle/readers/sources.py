@@ -40,6 +40,7 @@ LARGEST_EXPANSION = 225
 """Beyond the first gigabyte. Real logs compress about 10 to 100 times."""
 MOST_FILES = 500_000
 _CHUNK = 2 << 20
+_NOTICED_OF_A_FILE, _NOTICED_IN_ALL = 64 << 10, 512 << 10
 _LARGEST_PASTED_JSON = 8 << 20
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
     b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream),
@@ -57,7 +58,7 @@ CoreReader = Callable[[str], Process]
 def read_sources(paths: Sequence[str], read_core: CoreReader) -> Snapshot:
     if not paths:
         raise RankleError("give at least one file, folder or archive")
-    return _Sources(read_core).read(paths)
+    return secrets.masked(_Sources(read_core).read(paths))
 
 
 class _Joined(io.RawIOBase):
@@ -84,7 +85,7 @@ class _Sources:
         self._cores: list[Process] = []
         self._problems: list[Gap] = []
         self._done: set[str] = set()
-        self._files = self._packed = self._unpacked = 0
+        self._files = self._packed = self._unpacked = self._noticed = 0
 
     def read(self, paths: Sequence[str]) -> Snapshot:
         self._done = read_many(list(dict.fromkeys(paths)), self._evidence)
@@ -102,10 +103,8 @@ class _Sources:
             raise RankleError(
                 "\n".join(lines[:20] + [f"and {len(lines) - 20} more"] * (len(lines) > 20))
             )
-        found, cores = secrets.masked((self._evidence.snapshot(), tuple(self._cores)))
-        problems = tuple(
-            secrets.masked(replace(gap, why=f"it {gap.why}")) for gap in self._problems
-        )
+        found, cores = self._evidence.snapshot(), self._cores
+        problems = tuple(replace(gap, why=f"it {gap.why}") for gap in self._problems)
         if self._snapshots:
             damaged = tuple(gap for gap in problems if gap.help != _KNOWN)
             return _combined(self._snapshots, replace(found, gaps=damaged))
@@ -243,6 +242,10 @@ class _Sources:
 
     def _text(self, name: str, chunks: Iterator[bytes]) -> None:
         head, problems = next(chunks, b""), len(self._problems)
+        if self._noticed < _NOTICED_IN_ALL:
+            # A log begins with its command and settings, which no reader keeps.
+            secrets.notice(head[:_NOTICED_OF_A_FILE].decode(errors="replace"))
+            self._noticed += min(len(head), _NOTICED_OF_A_FILE)
         start = head[:4096].lstrip()
         # One document is JSON; a log of one object a line is text.
         if _JSON_START.match(start.decode(errors="replace")) and formats.may_be_document(head):

@@ -1,9 +1,8 @@
 """The report as JSON."""
 
-import msgspec
-
 from rankle.model.report import Report
+from rankle.storage import encode_json
 
 
 def to_json(report: Report) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(report), indent=2) + b"\n"
+    return encode_json(report, indent=2) + b"\n"

@@ -3,21 +3,28 @@
 import contextlib
 import gzip
 import io
-import os
+import re
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rankle import storage
+from rankle.collect.source import notice_secrets
 from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.model.report import Report
 from rankle.model.snapshot import FORMAT_VERSION, Snapshot
+from rankle.output import complain
 from rankle.render.json import to_json
 from rankle.render.terminal import write_report
+from rankle.watch.relay import TAIL_BYTES
 
 _SNAPSHOT = "snapshot.rankle"
+_CUT_LINE = re.compile(r"\A[^\r\n]{0,4096}\r?\n?")
+
+Tails = bytes | Sequence[bytes]
+"""The end of the job's output, or of each of its streams."""
 
 
 def report_text(report: Report, *, stacks: bool = False) -> str:
@@ -26,57 +33,106 @@ def report_text(report: Report, *, stacks: bool = False) -> str:
     return stream.getvalue()
 
 
-def new_folder(parent: str, kind: str) -> Path:
-    """Raises `RankleError`."""
+@contextlib.contextmanager
+def new_folder(parent: str, kind: str) -> Iterator[Path]:
+    """If it stays empty it is removed, with whatever was made to hold it. Raises `RankleError`."""
     prefix = f"{time.strftime('%Y%m%d-%H%M%S')}-{kind}-"
+    made: list[Path] = []
     try:
-        os.makedirs(parent, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
-    except OSError as error:
-        raise RankleError(f"could not keep the incident in {parent}: {error.strerror}") from None
+        try:
+            made = storage.make_folder(parent)
+            made.insert(0, Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute())
+        except OSError as error:
+            raise _not_kept(parent, error.strerror) from None
+        yield made[0]
+    finally:
+        storage.remove_empty(made)
+
+
+def _not_kept(parent: str | Path, reason: str | None) -> RankleError:
+    return RankleError(f"could not keep the incident in {parent}: {reason}")
 
 
 def write_incident(
     folder: Path,
     snapshot: Snapshot,
     report: Report,
-    output: bytes | None,
-    more_files: Mapping[str, bytes] | None = None,
+    output: Tails | None,
 ) -> None:
-    """Raises `RankleError`."""
+    """Writes every file that it can. Raises `RankleError` if any is missing."""
+    _write_files(folder, _masked_files(snapshot, report, output, {}))
+
+
+def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    try:
+        made = storage.make_folder(folder)
+    except OSError as error:
+        raise _not_kept(folder.parent, error.strerror) from None
+    lost = {}
+    for name, data in files.items():
+        try:
+            storage.write_file(folder / name, data)
+        except storage.WriteError as error:
+            lost[name] = error.reason
+    reason = next(iter(lost.values()), None)
+    if len(lost) == len(files):
+        storage.remove_empty(made)
+        raise _not_kept(folder.parent, reason)
+    if lost:
+        raise RankleError(f"the incident is in {folder}, without {' and '.join(lost)}: {reason}")
+
+
+def _masked_files(
+    snapshot: Snapshot, report: Report, output: Tails | None, logs: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    """A secret that any of them gives away is masked in all."""
+    notice_secrets(snapshot)
+    tails = [output] if isinstance(output, bytes) else output or ()
+    texts = [data.decode(errors="replace") for data in (*tails, *logs.values())]
+    snapshot, masked = secrets.masked((snapshot, tuple(texts)))
+    report = secrets.without_known(report)
     files = {
         "report.txt": report_text(report, stacks=True).encode(),
         "report.json": to_json(report),
         _SNAPSHOT: storage.encode_snapshot(snapshot),
-        **(more_files or {}),
+        **{name: text.encode() for name, text in zip(logs, masked[len(tails) :], strict=True)},
     }
     if output is not None:
-        files["output.log"] = secrets.mask(output.decode(errors="replace")).encode()
-    try:
-        with contextlib.suppress(OSError):
-            folder.mkdir(exist_ok=True)
-        for name, data in files.items():
-            storage.write_file(folder / name, data)
-    except RankleError as error:
-        with contextlib.suppress(OSError):
-            folder.rmdir()
-        raise RankleError(f"could not keep the whole incident: {error}") from None
+        # A tail may begin inside a secret, or after its name.
+        files["output.log"] = "".join(
+            _CUT_LINE.sub("", text) if len(tail) >= TAIL_BYTES else text
+            for tail, text in zip(tails, masked, strict=False)
+        ).encode()
+    return files
 
 
 def keep_incident(
     parent: str,
     snapshot: Snapshot,
     report: Report,
-    tail: Callable[[], bytes] | None,
+    tail: Callable[[], Tails] | None,
     more_files: Mapping[str, bytes] | None = None,
 ) -> str:
     """Returns a line that says where it is, or why it is nowhere."""
+    files = _masked_files(snapshot, report, tail() if tail else None, more_files or {})
     try:
-        folder = new_folder(parent, report.verdict.value)
-        write_incident(folder, snapshot, report, tail() if tail else None, more_files)
+        with new_folder(parent, report.verdict.value) as folder:
+            _write_files(folder, files)
     except RankleError as error:
         return str(error)
     return f"the incident is in {folder}"
+
+
+class Keeping(contextlib.AbstractContextManager[None]):
+    """Around a search's writes. One that fails is told once, and the search goes on."""
+
+    _has_told = False
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if isinstance(error, RankleError) and not self._has_told:
+            self._has_told = True
+            complain(error)
+        return isinstance(error, RankleError)
 
 
 def first_snapshot(incidents: Iterable[Path]) -> Snapshot:

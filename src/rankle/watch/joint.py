@@ -115,8 +115,9 @@ class Joint:
             return own
         try:
             self._led = self._convene(piece)
-        except OSError:
-            return self._unanswered(own)
+        except OSError as error:
+            self._was_answered = False
+            return self._unanswered(own, f"{self._folder} cannot be written: {error.strerror}")
         if self._led is None:
             return None
         shares = self._shares(self._led, piece)
@@ -130,9 +131,9 @@ class Joint:
         """Tells the others what has been reported, if this watcher leads a meeting."""
         if (meeting := self._led) and (members := tuple(self._members)):
             notice = Notice(PROTOCOL, members, storage.packed(snapshot), report, kept, should_end)
-            meeting.write("notice", to_bytes(notice))
             shares = {f"{member}.share" for member in members}
-            any(shares.isdisjoint(meeting.names()) for _ in polls(_FAREWELL_SECONDS))
+            if meeting.write("notice", to_bytes(notice)):
+                any(shares.isdisjoint(meeting.names()) for _ in polls(_FAREWELL_SECONDS))
         self.conclude()
 
     def conclude(self) -> None:
@@ -147,7 +148,10 @@ class Joint:
             if call and self._piece and call not in self._seen and self._is_ours(call, self._piece):
                 self._seen, self._was_answered = {call}, True
                 meeting.write(f"{self._id}.coming", b".")
-                meeting.write(f"{self._id}.share", to_bytes(self._share(look(), self._piece)))
+                share = to_bytes(self._share(look(), self._piece))
+                if not meeting.write(f"{self._id}.share", share):
+                    meeting.remove(f"{self._id}.coming")  # So that the leader does not wait.
+                    return None
                 data = meeting.await_file("notice", call, _NOTICE_SECONDS)
                 meeting.remove(f"{self._id}.share")
                 with contextlib.suppress(RankleError):
@@ -200,8 +204,8 @@ class Joint:
                 break
         return shares
 
-    def _unanswered(self, own: Snapshot) -> Snapshot:
-        why = f"no `rankle run` of theirs answered through {self._folder}"
+    def _unanswered(self, own: Snapshot, why: str = "") -> Snapshot:
+        why = why or f"no `rankle run` of theirs answered through {self._folder}"
         advice = "run one on every node, with --folder on a file system that they share"
         return replace(own, gaps=(*own.gaps, Gap("the job's other nodes", why, advice)))
 

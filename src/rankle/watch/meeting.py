@@ -5,6 +5,7 @@ the leader's notice. Nobody compares clocks: a leader shows that it lives by cha
 """
 
 import contextlib
+import errno
 import os
 import shutil
 import tempfile
@@ -12,6 +13,8 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from rankle import storage
 
 _PREFIX = ".joint-"
 _BEAT_SECONDS = 0.5
@@ -30,7 +33,7 @@ class Meeting:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._over = threading.Event()
-        self._made_parent = False
+        self._made: list[Path] = []
 
     @classmethod
     def named(cls, parent: Path, name: str) -> "Meeting":
@@ -40,21 +43,26 @@ class Meeting:
     def convene(cls, parent: Path, name: str, call: bytes) -> "Meeting | None":
         """None if one of that name is under way. Raises `OSError`."""
         meeting = cls.named(parent, name)
-        meeting._made_parent = not parent.exists()
-        parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(dir=parent, prefix=".draft-"))
+        meeting._made = storage.make_folder(parent)
+        draft = None
         try:
+            draft = Path(tempfile.mkdtemp(dir=parent, prefix=".draft-"))
             (draft / "call").write_bytes(call)
             draft.rename(meeting._path)
-        except OSError:
-            shutil.rmtree(draft, ignore_errors=True)
-            return None
+        except OSError as error:
+            if draft:
+                shutil.rmtree(draft, ignore_errors=True)
+            storage.remove_empty(meeting._made)
+            if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                return None
+            raise
         threading.Thread(target=meeting._beat, daemon=True).start()
         return meeting
 
     @classmethod
     def under_way(cls, parent: Path) -> list["Meeting"]:
         try:
+            storage.refuse_planted_links(parent)
             # Opening a folder makes NFS forget which names it has found missing there.
             os.close(os.open(parent.parent, os.O_RDONLY))
             return [cls(parent / name) for name in os.listdir(parent) if name.startswith(_PREFIX)]
@@ -73,12 +81,16 @@ class Meeting:
         except OSError:
             return None
 
-    def write(self, name: str, data: bytes) -> None:
-        """Whole or not at all. The meeting may be over by now."""
-        with contextlib.suppress(OSError):
-            draft = self._path / f"{name}.draft"
+    def write(self, name: str, data: bytes) -> bool:
+        """Whole or not at all. The meeting may be over by now, or the disk full."""
+        draft = self._path / f"{name}.draft"
+        try:
             draft.write_bytes(data)
             draft.replace(self._path / name)
+        except OSError:
+            self.remove(draft.name)
+            return False
+        return True
 
     def remove(self, name: str) -> None:
         with contextlib.suppress(OSError):
@@ -99,11 +111,14 @@ class Meeting:
 
     def close(self) -> None:
         self._over.set()
-        with contextlib.suppress(OSError):
-            closed = self._path.rename(self._path.with_name(f".over-{os.urandom(8).hex()}"))
-            shutil.rmtree(closed, ignore_errors=True)
-            if self._made_parent:
-                self._path.parent.rmdir()  # If the job has had no incident.
+        closed = self._path.with_name(f".over-{os.urandom(8).hex()}")
+        try:
+            self._path.rename(closed)
+        except OSError as error:
+            # A full disk may have no room for the new name.
+            closed = self._path if error.errno in (errno.ENOSPC, errno.EDQUOT) else closed
+        shutil.rmtree(closed, ignore_errors=True)
+        storage.remove_empty(self._made)  # If the job has had no incident.
 
     def _beat(self) -> None:
         while not self._over.wait(_BEAT_SECONDS):

@@ -43,11 +43,11 @@ class Reports:
     clues: tuple[Clue, ...]
     gaps: tuple[Gap, ...]
     text: str
-    """All of them as the sanitizer wrote them, with secrets masked."""
+    """All of them as the sanitizer wrote them. An incident's folder masks them."""
 
     def added_to(self, snapshot: Snapshot) -> Snapshot:
-        clues, gaps = (*snapshot.clues, *self.clues), (*snapshot.gaps, *self.gaps)
-        return replace(snapshot, clues=clues, gaps=gaps)
+        clues, gaps = secrets.masked((self.clues, self.gaps))
+        return replace(snapshot, clues=(*snapshot.clues, *clues), gaps=(*snapshot.gaps, *gaps))
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Sanitizer:
             why = "no Python interpreter on this host was seen to start under ThreadSanitizer"
             advice = "have the command keep LD_PRELOAD and the RANKLE_ variables"
             gaps.append(Gap("races", why, advice))
-        return Reports(tuple(clues), tuple(gaps), secrets.mask("\n".join(texts)))
+        return Reports(tuple(clues), tuple(gaps), "\n".join(texts))
 
     def bytes_reported(self) -> int:
         """Cheap, to tell whether `collect` could have news."""

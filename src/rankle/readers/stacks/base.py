@@ -50,7 +50,7 @@ class Stack:
         step = -1 if self.outermost_first else 1
         return Thread(
             tid=self.tid,
-            name=secrets.mask(self.name[:_LONGEST_NAME]),
+            name=secrets.excerpt(self.name, _LONGEST_NAME),
             python=tuple(self.python[::step]),
             native=tuple(self.native[::step]),
             gil=self.gil,
@@ -126,7 +126,7 @@ def deliver(dump: Dump, evidence: Evidence) -> None:
     threads = [stack.thread() for stack in sorted(dump.stacks, key=lambda each: not each.is_main)]
     for each in origins:
         speaker = evidence.speaker(each)
-        speaker.command = secrets.mask(dump.command[:_LONGEST_NAME]) or speaker.command
+        speaker.command = secrets.excerpt(dump.command, _LONGEST_NAME) or speaker.command
         for thread in threads:
             add_thread(speaker, thread)
         if dump.crash:
