@@ -122,6 +122,9 @@ sshpass -e ssh -p 2222 node
 docker run -p 8080:80 -u 1000:1000 image
 hf_hub_download_with_retries(name)
 use_auth_token=True
+def check(graph_signature: GraphSignature, pwd=None):
+pass force_zip64 for large files
+METADATA_KEY = "__metadata__"
 tokens_per_second=1532.4 loss=2.31
 tokenizer.pad_token = tokenizer.eos_token
 for key, value in state_dict.items():

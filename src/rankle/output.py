@@ -97,8 +97,10 @@ class Outputs:
 
     def write_files(self, snapshot: Snapshot, report: Report) -> bool:
         complete = True
-        if self._paths:
-            snapshot, report = secrets.without_known((snapshot, report))
+        # An incident's output may have given away a secret since these were made.
+        report = secrets.without_known(report)
+        if self._paths.keys() - {"json"}:
+            snapshot = secrets.without_known(snapshot)
         for option, path in self._paths.items():
             try:
                 data = _encoded(option, snapshot, report)

@@ -22,6 +22,7 @@ MASK = "***"
 
 _WITHIN_A_LINE = re.compile(r"[^\r\n]+")
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
+_PHRASE = re.compile(r"(?=.{16})[^_./]+")
 _BETWEEN = "\0, \0"
 _CONTAINERS = (tuple, list, dict, msgspec.Struct)
 _known = Known()
@@ -107,7 +108,7 @@ def _recognise(text: str, *, is_certain: bool = False) -> list[Span]:
     for start, end in spans:
         value = text[start:end]
         # A word or two may have been taken by mistake, and would then vanish everywhere.
-        if is_certain or is_odd(value) or len(value) > 15:
+        if is_certain or is_odd(value) or _PHRASE.fullmatch(value):
             _known.add(value, is_certain=is_certain)
     return spans
 

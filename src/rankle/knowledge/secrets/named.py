@@ -26,7 +26,7 @@ _LINK = re.compile(
     |(?:{QUOTE})?(?:,?{_GAP}(?:{QUOTE})?[vV]alue(?:{QUOTE})?[:=][ ]?)(?P<entry>)
     |(?:{QUOTE})?\]?[ \t]{{0,40}}(?:(?:provided|given|used)(?=:))?
         (?:(?P<compared>[=!]=)|(?P<equals>=>|:=|=|%3[dD])|(?P<colon>:(?!:)))
-        [ \t]{{0,40}}(?:\\\n[ \t]{{0,40}}|\n[ \t]{{1,40}}(?=["']))?
+        [ \t]{{0,40}}(?:\\\n[ \t]{{0,40}}|\n[ \t]{{1,40}}(?=["'][^"']))?
     |{QUOTE},(?:[^()\n\0]{{0,80}}?)default=(?P<default>)
     |{QUOTE},{_GAP}(?P<listed>)
     |(?P<called>)(?=\()
@@ -78,9 +78,10 @@ class _Site:
         start = link.start() - len(name)
         self._before = text[max(0, start - 40) : start]
         self._is_flag = name.startswith("-")
-        # The object that has the attribute says nothing: `self.token` is a `token`.
         self._sureness = telling(name.removeprefix("self."))
-        if name.lower() == "key" and self._before.lower().endswith(("api ", "access ", "secret ")):
+        # A query's `sig` and the `key` of "API key" are no ordinary ones.
+        leads = ("?", "&", ";", "api ", "access ", "secret ")
+        if self._sureness is Telling.IF_RANDOM and self._before.lower().endswith(leads):
             self._sureness = Telling.IF_ODD
         self.searched = 0
 
@@ -91,7 +92,7 @@ class _Site:
                 yield from self._in_expression(last_counts=not self._name.endswith("login"))
         elif self._name.lower() == "by" and (literal := literal_at(text, at)):
             yield literal.start, literal.end  # SQL's IDENTIFIED BY.
-        elif not sureness:
+        elif not sureness or (kind == "spaced" and self._name.lower() == "pass"):
             return
         elif self._is_flag and kind in ("spaced", "listed"):
             yield from self._argument()
@@ -203,7 +204,7 @@ class _Site:
         value = pattern.match(self._text, start, start + 300)
         if value and len(value[0]) == 300 and fits(value[0], self._sureness) and is_odd(value[0]):
             value = pattern.match(self._text, start)
-        return self._at, start + len(value[0].rstrip(")]}>.") if value else "")
+        return self._at, start + len(value[0].rstrip(")]}>.:") if value else "")
 
     def _unquoted(self) -> Iterator[Span]:
         text, sureness = self._text, self._sureness

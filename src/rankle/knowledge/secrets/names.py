@@ -48,7 +48,8 @@ _OF_LOOKUP = re.compile(
 )
 _SWITCH = re.compile(r"--?(?:no|ask|with|without|enable|disable|skip|require|prompt|show)[_-]")
 _PLAIN = re.compile(
-    r".{0,5}|[A-Z]?[a-z]{1,15}(?:[ _.:/-]{1,2}[A-Z]?[a-z]{1,15}){0,40}[.!?:]?|[A-Z_]+"
+    r".{0,5}|_{0,2}[A-Z]?[a-z]{1,15}(?:[ _.:/-]{1,2}[A-Z]?[a-z]{1,15}){0,40}[.!?:_]{0,2}|[A-Z_]+"
+    r"|(?:[a-z]+\.)?(?:[A-Z][a-z]{3,15})+|\S+ \S+ .*"
     r"|[-+\d.,:e%/]{1,15}[a-z]{0,3}|\w+://.*|[<\[].*[>\]]",
     re.DOTALL,
 )
@@ -71,7 +72,7 @@ def telling(name: str) -> Telling:
         if is_id or _OF_LOOKUP.fullmatch(before) or last not in ("key", "keys"):
             return Telling.NOT
         return Telling.IF_ODD if name == "--key" or name.endswith("_KEY") else Telling.IF_RANDOM
-    if last in ("session", "sessionid", "jsessionid"):
+    if last in ("session", "sessionid", "jsessionid", "sig", "signature"):
         return Telling.IF_RANDOM
     return Telling.NOT if is_id and last != "secret" else _of_last_words(before, last)
 
@@ -95,7 +96,7 @@ def _of_last_words(before: str, last: str) -> Telling:
         return Telling.SURELY if _OF_ACCESS.fullmatch(before) else Telling.NOT
     if last.endswith(("secret", "authorization")) or last in ("cookie", "jwt"):
         return Telling.SURELY
-    if last in ("sig", "signature", "bearer", "secrets", "cookies", "cred", "creds"):
+    if last in ("bearer", "secrets", "cookies", "cred", "creds"):
         return Telling.IF_ODD
     is_odd = last.endswith(("auth", "credential", "credentials")) or (last == "pat" and before)
     return Telling.IF_ODD if is_odd else Telling.NOT
