@@ -13,16 +13,20 @@ from typing import TypeVar
 
 from rankle.collect import procfs
 
-_MOST_ROUNDS, _GLANCES = 3, 10
+_MOST_ROUNDS, _GLANCES = 3, 40
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def for_each(
-    step: Callable[[Item], Result], items: Iterable[Item], seconds: float
+    step: Callable[[Item], Result], items: Iterable[Item], seconds: float, work_seconds: float = 0
 ) -> list[Result | Exception]:
-    """Each item's result, or what it raised; `TimeoutError` if it had not returned in time."""
+    """Each item's result, or what it raised; `TimeoutError` if it had not returned in time.
+
+    Steps are given up when all have been blocked for `seconds`. Those that keep working get three
+    times as long, and `work_seconds` more: damaged memory can send a reader round in circles.
+    """
     work = list(items)
     outcomes: list[Result | Exception] = [TimeoutError() for _ in work]
     finished_at = [time.monotonic()]
@@ -37,23 +41,28 @@ def for_each(
     threads = [threading.Thread(target=run, args=(i,), daemon=True) for i in range(len(work))]
     for thread in threads:
         thread.start()
-    for _ in range(_MOST_ROUNDS):
-        for thread in threads:
+    worked_at, used = time.monotonic(), dict[int | None, float]()
+    for thread in threads:
+        thread.join(seconds / _GLANCES)
+        while thread.is_alive():
+            now = time.monotonic()
+            if _have_worked(threads, used):
+                worked_at = now
             # The clock restarts with each result, so that a large job is not cut off.
-            while thread.is_alive() and (left := finished_at[0] + seconds - time.monotonic()) > 0:
-                thread.join(left)
-        if not _is_working([thread for thread in threads if thread.is_alive()]):
-            break
-        finished_at[0] = time.monotonic()
+            waited = now - finished_at[0]
+            is_blocked = min(waited, now - worked_at) > seconds
+            if is_blocked or waited > _MOST_ROUNDS * seconds + work_seconds:
+                return list(outcomes)
+            thread.join(seconds / _GLANCES)
     return list(outcomes)
 
 
-def _is_working(threads: list[threading.Thread]) -> bool:
-    """On an overloaded host, a step is slow without being blocked."""
-    for _ in range(_GLANCES if threads else 0):
-        for thread in threads:
-            with contextlib.suppress(OSError):
-                if procfs.stat(os.getpid(), thread.native_id).state == "R":
-                    return True
-        time.sleep(0.02)
+def _have_worked(threads: list[threading.Thread], used: dict[int | None, float]) -> bool:
+    """Whether one has used a CPU since the last call, or on an overloaded host waits for one."""
+    for thread in filter(threading.Thread.is_alive, threads):
+        with contextlib.suppress(OSError):
+            stat = procfs.stat(os.getpid(), thread.native_id)
+            before, used[thread.native_id] = used.get(thread.native_id, 0), stat.cpu_seconds
+            if stat.state == "R" or stat.cpu_seconds > before:
+                return True
     return False

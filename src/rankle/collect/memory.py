@@ -21,8 +21,11 @@ class Memory:
         self.fetch = fetch
         """Reads afresh. Returns fewer bytes than asked where the mapping ends."""
         self._pages: dict[int, bytes] = {}
+        self.moment = 0
+        """Changes with each `refresh`, for those who keep what they have worked out."""
 
     def refresh(self) -> None:
+        self.moment += 1
         self._pages = {}
 
     def fresh(self) -> "Memory":

@@ -22,6 +22,8 @@ from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import Gap, Process, Role, Snapshot, State
 
+_SECONDS_A_THREAD = 0.05  # Far more than any step needs, so that only an endless one runs out.
+
 Result = TypeVar("Result")
 
 
@@ -89,7 +91,9 @@ class Observation:
         """A process that fails a step takes no part in the later ones."""
         ready = [each for each in self._job.members.values() if each.target and not each.error]
         results = {}
-        for member, outcome in zip(ready, for_each(step, ready, STEP_SECONDS + extra), strict=True):
+        work = _SECONDS_A_THREAD * sum(member.stat.threads for member in ready)
+        outcomes = for_each(step, ready, STEP_SECONDS + extra, work)
+        for member, outcome in zip(ready, outcomes, strict=True):
             if isinstance(outcome, Exception):
                 member.error = outcome
                 self._watches.pop(member.pid, None)

@@ -24,6 +24,8 @@ class Stat:
     parent: int
     forked: bool
     cpu_seconds: float
+    kernel_seconds: float
+    """The part of `cpu_seconds` that was spent in the kernel."""
     threads: int
     started: int
     wait_status: int
@@ -51,6 +53,7 @@ def stat(pid: int, tid: int | None = None) -> Stat:
         parent=int(fields[1]),
         forked=bool(int(fields[6]) & _PF_FORKNOEXEC),
         cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND,
+        kernel_seconds=int(fields[12]) / _TICKS_PER_SECOND,
         threads=int(fields[17]),
         started=int(fields[19]),
         wait_status=int(fields[49]),
@@ -148,6 +151,15 @@ def syscall(pid: int, tid: int) -> Syscall | None:
         return None
     *values, stack_pointer, program_counter = (int(word, 16) for word in words[1:])
     return Syscall(int(words[0]), tuple(values), stack_pointer, program_counter)
+
+
+def scheduling(pid: int, tid: int) -> str | None:
+    """Changes whenever the thread gets a CPU. None if the kernel does not keep count."""
+    try:
+        text = read_text(f"/proc/{pid}/task/{tid}/schedstat")
+    except OSError:
+        return None
+    return None if text.startswith("0 0 0") else text
 
 
 def kernel_function(pid: int, tid: int) -> str:

@@ -1,7 +1,7 @@
 """Watches one process for a while, without pausing it, to tell stuck from moving."""
 
 import time
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from rankle.collect.mpi_traffic import Traffic
 from rankle.collect.procfs import Syscall
 from rankle.collect.target import Target
 from rankle.knowledge import cpython, mpi
+from rankle.model.interning import Memo
 from rankle.model.threads import Frame, Gil, Motion, Party
 
 _SAMPLES = 8
@@ -24,7 +25,12 @@ class Counters:
     state: str
     name: str
     switches: int
+    sleeps: int
+    """Those of its `switches` in which it blocked, and was not preempted."""
     cpu_seconds: float
+    kernel_seconds: float
+    transfers: int
+    """How many reads and writes it has finished. Counted only for a thread that is running."""
     inner_tid: int
     """Its id in its own pid namespace, which is the one found in its memory."""
     at: float
@@ -33,9 +39,26 @@ class Counters:
 def read_counters(pid: int, tid: int) -> Counters:
     stat = procfs.stat(pid, tid)
     status = procfs.fields(f"/proc/{pid}/task/{tid}/status")
-    switches = sum(int(status.get(f"{n}voluntary_ctxt_switches", 0)) for n in ("", "non"))
-    inner_tid = int(status.get("NSpid", str(tid)).split()[-1])
-    return Counters(stat.state, stat.name, switches, stat.cpu_seconds, inner_tid, time.monotonic())
+    sleeps = int(status.get("voluntary_ctxt_switches", 0))
+    return Counters(
+        state=stat.state,
+        name=stat.name,
+        switches=sleeps + int(status.get("nonvoluntary_ctxt_switches", 0)),
+        sleeps=sleeps,
+        cpu_seconds=stat.cpu_seconds,
+        kernel_seconds=stat.kernel_seconds,
+        transfers=_transfers(pid, tid) if stat.state == "R" else 0,
+        inner_tid=int(status.get("NSpid", str(tid)).split()[-1]),
+        at=time.monotonic(),
+    )
+
+
+def _transfers(pid: int, tid: int) -> int:
+    try:
+        counts = procfs.fields(f"/proc/{pid}/task/{tid}/io")
+        return int(counts["syscr"]) + int(counts["syscw"])
+    except (OSError, KeyError):
+        return 0
 
 
 @dataclass
@@ -107,31 +130,43 @@ class Watch:
         self._recorders = target.recorders if with_recorder else []
         self._gils: list[GilState] = []
         self._issued = self._written = 0
+        self._by_inner_tid: dict[int, WatchedThread] = {}
+        self._by_ident: dict[int, WatchedThread] = {}
+        self._by_state: dict[int | None, WatchedThread] = {}
+        self._asleep_since: dict[int, str | None] = {}
+        """For each thread that was last seen blocked, its `procfs.scheduling` just before."""
 
     def begin(self) -> None:
         self.target.memory.refresh()
         self._issued = recorder.calls_issued(self.target.memory, self._recorders)
         self._written = self._bytes_written()
         self._count()
+        self._index()
 
     def sample(self, seconds: float) -> None:
         for turn in range(_SAMPLES):
             # Uneven steps, so that a loop with a round period is not always met at one place.
             time.sleep(turn and seconds / (_SAMPLES - 1) * (0.7 + 0.6 * (turn * 0.618 % 1)))
             self.target.memory.refresh()
-            self._sample_python()
+            stirred = self._stirred()
+            self._sample_python(stirred)
             if self.traffic:
                 self.traffic.sample()
-            for thread in self.threads.values():
+            for tid, scheduling in stirred.items():
+                thread = self.threads[tid]
                 if thread.state or thread.syscall is None:
-                    thread.syscall = self.syscall_now(thread) or thread.syscall
+                    now = self.syscall_now(thread)
+                    thread.syscall = now or thread.syscall
+                    self._asleep_since[tid] = scheduling if now else None
+        shared = Memo[tuple[Frame, ...], tuple[Frame, ...]](lambda stack: stack)
         for thread in self.threads.values():
             frames = thread.state.frames if thread.state else []
-            thread.python = tuple(frame.described for frame in frames)
+            thread.python = shared(tuple(frame.described for frame in frames))
 
     def end(self) -> None:
         alive = self._count()
         self.threads = {tid: self.threads[tid] for tid in alive}
+        self._index()
         if not alive:
             raise ProcessLookupError(self.pid)
         self.wrote_output = self._bytes_written() != self._written
@@ -149,17 +184,14 @@ class Watch:
         return procfs.descriptors(self.pid)
 
     def by_inner_tid(self, tid: int) -> WatchedThread | None:
-        return next((each for each in self.threads.values() if each.last.inner_tid == tid), None)
+        return self._by_inner_tid.get(tid)
 
     def by_ident(self, ident: int) -> WatchedThread | None:
-        return next((t for t in self.threads.values() if t.state and t.state.ident == ident), None)
+        return self._by_ident.get(ident)
 
     @property
     def gil_holder(self) -> WatchedThread | None:
-        holder = self._gils[-1].holder if self._gils else None
-        return next(
-            (t for t in self.threads.values() if t.state and t.state.address == holder), None
-        )
+        return self._by_state.get(self._gils[-1].holder) if self._gils else None
 
     @property
     def gil_is_stuck(self) -> bool:
@@ -194,17 +226,34 @@ class Watch:
         except (OSError, KeyError):
             return 0
 
-    def _sample_python(self) -> None:
+    def _index(self) -> None:
+        threads = self.threads.values()
+        self._by_inner_tid = {thread.last.inner_tid: thread for thread in threads}
+        self._by_ident = {thread.state.ident: thread for thread in threads if thread.state}
+        self._by_state = {thread.state.address: thread for thread in threads if thread.state}
+
+    def _stirred(self) -> dict[int, str | None]:
+        """The threads that may have run since the last sample. The others need no new one."""
+        now = {tid: procfs.scheduling(self.pid, tid) for tid in self.threads}
+        return {t: each for t, each in now.items() if not each or each != self._asleep_since.get(t)}
+
+    def _sample_python(self, stirred: Collection[int]) -> None:
         if not (interpreter := self.target.interpreter):
             return
         self._gils.append(interpreter.gil())
         states: dict[int, ThreadState] = {}
-        for state in interpreter.threads():
-            thread = self.by_inner_tid(self.target.inner_tid(state))
-            # A thread that is being started has a state that still bears its parent's identity.
-            if thread and (state.frames or thread.tid not in states):
-                states[thread.tid] = state
-        for tid, thread in self.threads.items():
+        for address, ident in interpreter.thread_list():
+            known = self._by_ident.get(ident)
+            if known and known.tid not in stirred:
+                continue
+            if thread := self.by_inner_tid(self.target.inner_tid_of(ident)):
+                state = interpreter.thread(address, ident)
+                # A thread that is being started has a state that still bears its parent's identity.
+                if state.frames or thread.tid not in states:
+                    states[thread.tid] = state
+        for tid in stirred:
+            thread = self.threads[tid]
             thread.state = states.get(tid)
             thread.places.add(thread.state.place if thread.state else None)
             thread.details.add(thread.state.details if thread.state else None)
+        self._index()

@@ -21,6 +21,8 @@ from rankle.knowledge import catalog, glibc, secrets
 class Target:
     """Raises `PermissionError` if the process may not be traced, `OSError` if it is gone."""
 
+    _thread_objects: tuple[int, dict[int, Object]] | None = None
+
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.memory = open_memory(pid)
@@ -58,16 +60,22 @@ class Target:
         return self.interpreter.threads(oldest_only=main_only) if self.interpreter else []
 
     def inner_tid(self, state: ThreadState) -> int:
+        return self.inner_tid_of(state.ident)
+
+    def inner_tid_of(self, ident: int) -> int:
         try:
-            return self.memory.int32(state.ident + glibc.PTHREAD_TID_OFFSET[MACHINE.name])
+            return self.memory.int32(ident + glibc.PTHREAD_TID_OFFSET[MACHINE.name])
         except Unreadable:
             return 0
 
     def thread_objects(self) -> dict[int, Object]:
         """The `threading.Thread` of each thread that has one, by its pthread_t."""
-        module = self.modules.get("threading")
-        active = module.attribute("_active").entries() if module else []
-        return {ident.integer() or 0: value for ident, value in active}
+        if not self._thread_objects or self._thread_objects[0] != self.memory.moment:
+            module = self.modules.get("threading")
+            active = module.attribute("_active").entries() if module else []
+            found = {ident.integer() or 0: value for ident, value in active}
+            self._thread_objects = self.memory.moment, found
+        return self._thread_objects[1]
 
     def thread_name(self, state: ThreadState | None) -> str:
         thread = self.thread_objects().get(state.ident) if state else None

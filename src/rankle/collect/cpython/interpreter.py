@@ -16,7 +16,7 @@ from rankle.knowledge import cpython
 from rankle.model.threads import Frame
 
 _DEEPEST = 1000
-_MOST_THREADS = 10_000
+_MOST_THREADS = 100_000
 _FIRST_OWNER_WITHOUT_CODE = 3  # Frames that the interpreter pushes for its own use.
 GIL_SIZE = 216
 
@@ -154,6 +154,13 @@ class Interpreter:
 
     def threads(self, *, oldest_only: bool = False) -> list[ThreadState]:
         """Newest first. The oldest is the main thread."""
+        return [self.thread(*each) for each in self.thread_list()[-oldest_only:]]
+
+    def thread(self, address: int, ident: int) -> ThreadState:
+        return ThreadState(address, ident, list(self._frames(self.heap.at(address))))
+
+    def thread_list(self) -> list[tuple[int, int]]:
+        """The address and the ident of each thread's state, newest first."""
         states: dict[int, Object] = {}
         interpreter = self._state()
         state = interpreter.field(self._first_thread)
@@ -163,10 +170,7 @@ class Interpreter:
             states[state.address] = state
             state = state.field(8)
         ident = self.heap.layout.thread_ident
-        return [
-            ThreadState(state.address, state.word(ident), list(self._frames(state)))
-            for state in list(states.values())[-oldest_only:]
-        ]
+        return [(address, state.word(ident)) for address, state in states.items()]
 
     def _frames(self, state: Object) -> Iterator[LiveFrame]:
         layout = self.heap.layout

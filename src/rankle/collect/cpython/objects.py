@@ -28,6 +28,13 @@ class Heap:
         self.layout = layout
         self.null = Object(self, 0)
         self._types: dict[int, tuple[str, int]] = {}
+        self._answers: tuple[int, dict[tuple[object, int], Any]] = memory.moment, {}
+
+    def answers(self) -> dict[tuple[object, int], Any]:
+        """By question and address. Forgotten when the memory is refreshed."""
+        if self._answers[0] != self.memory.moment:
+            self._answers = self.memory.moment, {}
+        return self._answers[1]
 
     def at(self, address: int) -> "Object":
         # From 3.14 on, the low bits of a reference in a frame are flags.
@@ -57,6 +64,20 @@ def _or_else(
         return ask
 
     return decorate
+
+
+def _kept(question: Callable[["Object"], Answer]) -> Callable[["Object"], Answer]:
+    """Alike threads refer to the same classes, modules and names. Nobody may change the answer."""
+
+    @functools.wraps(question)
+    def ask(self: "Object") -> Answer:
+        answers, key = self.heap.answers(), (question, self.address)
+        if key not in answers:
+            answers[key] = question(self)
+        answer: Answer = answers[key]
+        return answer
+
+    return ask
 
 
 def _nothing() -> None:
@@ -130,6 +151,7 @@ class Object:
     def data(self) -> bytes:
         return self.heap.memory.read(self.address + 32, self.word(_SIZE) * self._is(_BYTES))
 
+    @_kept
     @_or_else(str)
     def text(self) -> str:
         if not self._is(_STR):
@@ -163,9 +185,11 @@ class Object:
         """The keys and values of a dictionary."""
         return [(self.heap.at(key), self.heap.at(value)) for key, value in self.entry_addresses()]
 
+    @_kept
     def by_name(self) -> dict[str, "Object"]:
         return {name: value for key, value in self.entries() if (name := key.text())}
 
+    @_kept
     def attributes(self) -> dict[str, "Object"]:
         at = self.heap.at
         return {at(key).text(): at(value) for key, value in self._attribute_addresses()}
@@ -189,6 +213,7 @@ class Object:
                 return self.heap.at(value)
         return self.heap.null
 
+    @_kept
     @_or_else(list)
     def _attribute_addresses(self) -> list[tuple[int, int]]:
         """See Objects/object_layout.md for where each version keeps an instance's attributes."""
