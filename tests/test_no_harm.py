@@ -9,12 +9,66 @@ import time
 from pathlib import Path
 
 import pytest
-from jobs import RANKLE, python, wait_until
+from jobs import SCENARIOS, python, wait_until
 
-from rankle.collect import procfs, registers
+from rankle.collect import procfs, profiler, registers
 from rankle.collect.memory import open_memory
 
 KILLS = int(os.environ.get("RANKLE_TEST_KILLS", "20"))
+ATTACHES = int(os.environ.get("RANKLE_TEST_ATTACHES", "4"))
+EAGER_TO_PAUSE = """if True:
+    import runpy
+    from rankle.collect import pausing, profiler
+    def refuse(*_): raise PermissionError
+    profiler._open_event, pausing.QUIET_SECONDS = refuse, 0
+    runpy.run_module("rankle", run_name="__main__")
+"""
+
+
+def refuse(*_):
+    """As a container's kernel answers perf_event_open."""
+    raise PermissionError
+
+
+@pytest.fixture(scope="module")
+def touchy_library(tmp_path_factory):
+    library = tmp_path_factory.mktemp("touchy") / "libtouchy.so"
+    options = ["-O1", "-fno-omit-frame-pointer", "-shared", "-fPIC", "-pthread"]
+    subprocess.run(["cc", *options, "-o", library, SCENARIOS / "touchy.c"], check=True)
+    return library
+
+
+@pytest.fixture
+def touchy(start, touchy_library):
+    def start_case(case):
+        job = start(python("touchy", touchy_library, case))
+        job.wait_ready()
+        return job
+
+    return start_case
+
+
+@pytest.fixture(params=["perf", "no-perf"])
+def has_perf(request, monkeypatch):
+    if request.param == "no-perf":
+        monkeypatch.setattr(profiler, "_open_event", refuse)
+    elif not profiler.is_allowed(os.getpid()):
+        pytest.skip("needs perf_event_open")
+    return request.param == "perf"
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The threads that have been paused."""
+    paused, trace = [], registers._trace
+    monkeypatch.setattr(
+        registers, "_trace", lambda tid, *rest: paused.append(tid) or trace(tid, *rest)
+    )
+    return paused
+
+
+def main_functions(job):
+    return [frame.function for frame in job.glance().processes[0].threads[0].native]
 
 
 def thread_states(pid):
@@ -23,9 +77,8 @@ def thread_states(pid):
 
 def kill_while_it_traces(pid, chance):
     """Whether SIGKILL reached Rankle's process group just after it had begun to trace."""
-    rankle = subprocess.Popen(
-        [*RANKLE, "attach", str(pid)], start_new_session=True, stdout=subprocess.DEVNULL
-    )
+    command = [sys.executable, "-c", EAGER_TO_PAUSE, "attach", str(pid)]
+    rankle = subprocess.Popen(command, start_new_session=True, stdout=subprocess.DEVNULL)
     status = os.open(f"/proc/{pid}/status", os.O_RDONLY)
     try:
         while rankle.poll() is None:
@@ -42,7 +95,7 @@ def kill_while_it_traces(pid, chance):
 
 
 def test_killing_rankle_while_it_traces_leaves_no_thread_stopped(start):
-    # A thread that is running has to be paused, and this one is paused several times.
+    # Without perf_event_open, a thread that computes with the GIL has to be paused.
     job = start(python("plain_stalls", "compute_with_gil"))
     job.wait_ready()
     chance, hits = random.Random(0), 0
@@ -103,6 +156,60 @@ def test_call_that_would_notice_a_pause_is_not_disturbed(start, call):
     assert process.threads[0].native
     assert Path(f"/proc/{job.pid}/syscall").read_text() == before
     assert job.process.poll() is None
+
+
+@pytest.mark.parametrize("case", ["busy", "seldom", "in_kernel", "starving"])
+def test_attaches_cut_no_call_short(touchy, has_perf, pauses, case):
+    job = touchy(case)
+    for _ in range(ATTACHES):
+        job.glance()
+    assert (job.output(), job.process.poll()) == ("", None)
+    if has_perf or case == "busy":
+        assert not pauses
+
+
+def test_busy_io_thread_is_read_without_a_pause(touchy, has_perf, pauses):
+    job = touchy("busy")
+    wait_until(lambda: "repeat" in main_functions(job), "its native frames")
+    assert not pauses
+
+
+def test_main_thread_that_only_computes_is_read(touchy, has_perf, pauses):
+    job = touchy("computing")
+    wait_until(lambda: {"compute", "_start"} <= set(main_functions(job)), "its native frames")
+    assert bool(pauses) != has_perf
+
+
+def test_spin_that_yields_with_the_gil_is_seen(touchy, has_perf):
+    job = touchy("yielding")
+
+    def spin():
+        wait = job.glance().processes[0].threads[0].wait
+        return wait and (wait.kind.value, wait.what) == ("spin", "yield_for_ever")
+
+    wait_until(spin, "the spin")
+
+
+def test_needed_stack_that_was_spared_is_a_gap(touchy, monkeypatch):
+    monkeypatch.setattr(profiler, "_open_event", refuse)
+    job = touchy("starving")
+    [gap] = wait_until(lambda: job.glance().gaps, "a gap")
+    assert f"(thread {job.pid})" in gap.what
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="reads x86-64 prologues")
+def test_frame_pointer_of_a_ticking_thread_is_worked_out(touchy, monkeypatch, pauses):
+    monkeypatch.setattr(profiler, "_open_event", refuse)
+    job = touchy("ticking")
+    wait_until(lambda: {"tick", "_start"} <= set(main_functions(job)), "its whole stack")
+    assert not pauses
+
+
+def test_thread_that_has_blocked_since_it_was_judged_is_not_paused(touchy, pauses):
+    job = touchy("ticking")
+    stale = registers.Expected("S", sleeps=0)
+    assert registers.pause_and_copy_if(job.pid, open_memory(job.pid), stale) is None
+    assert not pauses
 
 
 def test_thread_that_cannot_be_paused_is_released(start):

@@ -26,6 +26,9 @@ class UnwindRule:
     return_register: int
     outermost: bool
     signal_frame: bool
+    start: int = 0
+    end: int = 0
+    """The addresses for which it holds."""
 
 
 class _Operation(ctypes.Structure):
@@ -167,7 +170,10 @@ class Module:
         def expression() -> Expression:
             return tuple((op.atom, op.a, op.b) for op in operations[: count.value])
 
-        return_register = self._dw.dwarf_frame_info(frame, None, None, byref(signal_frame))
+        start, end = c_uint64(), c_uint64()
+        return_register = self._dw.dwarf_frame_info(
+            frame, byref(start), byref(end), byref(signal_frame)
+        )
         self._dw.dwarf_frame_cfa(frame, byref(operations), byref(count))
         frame_address, saved = expression(), {}
         for register in (*MACHINE.preserved, return_register):
@@ -177,4 +183,12 @@ class Module:
                 saved[register] = expression()
         # No operations at a null pointer mean "unchanged"; at any other, "undefined".
         outermost = return_register not in saved and bool(operations)
-        return UnwindRule(frame_address, saved, return_register, outermost, signal_frame.value)
+        return UnwindRule(
+            frame_address,
+            saved,
+            return_register,
+            outermost,
+            signal_frame.value,
+            start.value,
+            end.value,
+        )

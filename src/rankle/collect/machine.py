@@ -15,6 +15,10 @@ class Machine:
     stack_pointer: int
     preserved: tuple[int, ...]
     """Registers that a function must restore before it returns."""
+    perf_event_open: int
+    profiled_registers: dict[int, int]
+    """For each DWARF register number, its number in the kernel's asm/perf_regs.h."""
+    profiled_program_counter: int
 
 
 def _calls(table: str) -> dict[int, str]:
@@ -35,6 +39,9 @@ _X86_64 = Machine(
     program_counter_index=16,
     stack_pointer=7,
     preserved=(3, 6, 12, 13, 14, 15),
+    perf_event_open=298,
+    profiled_registers=dict(enumerate((0, 3, 2, 1, 4, 5, 6, 7, *range(16, 24)))),
+    profiled_program_counter=8,
 )
 
 # include/uapi/asm-generic/unistd.h and arch/arm64/include/uapi/asm/ptrace.h
@@ -51,6 +58,9 @@ _AARCH64 = Machine(
     program_counter_index=32,
     stack_pointer=31,
     preserved=tuple(range(19, 31)),
+    perf_event_open=241,
+    profiled_registers={number: number for number in range(32)},
+    profiled_program_counter=32,
 )
 
 MACHINE = _AARCH64 if platform.machine() == "aarch64" else _X86_64

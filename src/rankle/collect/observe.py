@@ -15,7 +15,8 @@ from rankle.collect.describe import bare_process, describe, name_of
 from rankle.collect.horovod_state import open_handles, with_horovod
 from rankle.collect.job import STEP_SECONDS, Job, Member
 from rankle.collect.machine import SUPPORTED
-from rankle.collect.native_stacks import read_native_stacks
+from rankle.collect.native_stacks import NativeStacks, awaits_pause
+from rankle.collect.pausing import QUIET_SECONDS
 from rankle.collect.sampling import Watch
 from rankle.collect.waits import Waits
 from rankle.knowledge import secrets
@@ -62,8 +63,10 @@ class Observation:
     def take(self, seconds: float) -> Snapshot:
         members = self._job.members
         self._watches.update(self._on_each(self._begin))
-        self._on_each(lambda member: self._watches[member.pid].sample(seconds), seconds)
-        self._on_each(lambda member: self._watches[member.pid].end())
+        self._watch_for(seconds)
+        if self._may_pause and seconds < QUIET_SECONDS and self._awaits_pause():
+            self._watch_for(QUIET_SECONDS - seconds)
+            seconds = QUIET_SECONDS
         self._on_each(self._read_stacks)
         waits = Waits(dict(self._watches), [member.stat for member in members.values()])
         described = self._on_each(lambda member: self._describe(member, waits))
@@ -101,6 +104,13 @@ class Observation:
                 results[member.pid] = outcome
         return results
 
+    def _watch_for(self, seconds: float) -> None:
+        self._on_each(lambda member: self._watches[member.pid].sample(seconds), seconds)
+        self._on_each(lambda member: self._watches[member.pid].end())
+
+    def _awaits_pause(self) -> bool:
+        return any(self._on_each(lambda member: awaits_pause(self._watches[member.pid])).values())
+
     def _begin(self, member: Member) -> Watch:
         assert member.target
         watch = Watch(member.target, with_recorder=member.role is Role.RANK)
@@ -123,7 +133,18 @@ class Observation:
             self._gaps.append(
                 Gap(f"locks and GIL of {name}", why, "use a standard CPython 3.8 to 3.14")
             )
-        if obstacle := read_native_stacks(watch, may_pause=self._may_pause):
+        stacks = NativeStacks(watch, may_pause=self._may_pause)
+        stacks.read()
+        if stacks.spared:
+            tids = ", ".join(str(thread.tid) for thread in stacks.spared[:4])
+            self._gaps.append(
+                Gap(
+                    f"native frames of {name} (thread {tids})",
+                    "it was running, and a pause might have cut a system call short",
+                    "try again, or allow perf_event_open, which needs no pause",
+                )
+            )
+        if obstacle := stacks.obstacle:
             what = f"some native frames of {name}"
             if tracer := access.tracer_of(member.pid):
                 self._gaps.append(Gap(what, f"{tracer} is tracing it", "detach that, then retry"))

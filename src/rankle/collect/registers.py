@@ -10,7 +10,9 @@ import ctypes
 import os
 import struct
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from rankle.collect.deadline import for_each
 from rankle.collect.machine import MACHINE
@@ -20,11 +22,17 @@ _DETACH, _GETSIGINFO, _GETREGSET, _SEIZE, _INTERRUPT = 17, 0x4202, 0x4204, 0x420
 _NT_PRSTATUS = 1
 _EVENT_STOP = 128
 _PATIENCE = 0.5
-_RED_ZONE = 128
+_FRESH_SECONDS, _MOST_CHECKS = 0.0002, 20
+RED_ZONE = 128
 STACK_BYTES = 512 << 10
 
+Result = TypeVar("Result")
+
 # PyDLL keeps the GIL, so that none of our other threads runs while the target is paused.
-_ptrace = ctypes.PyDLL(None, use_errno=True).ptrace
+_libc = ctypes.PyDLL(None, use_errno=True)
+_ptrace, _pread = _libc.ptrace, _libc.pread
+_pread.argtypes = (ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_long)
+_pread.restype = ctypes.c_long
 _ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
 _ptrace.restype = ctypes.c_long
 
@@ -40,11 +48,22 @@ class Context:
     stack: bytes
 
 
-def context_at(program_counter: int, registers: dict[int, int], memory: Memory) -> Context:
-    start = registers[MACHINE.stack_pointer] - _RED_ZONE
+@dataclass(frozen=True)
+class Expected:
+    """What /proc must still show of a thread at the moment of its pause."""
+
+    state: str
+    sleeps: int
+
+
+def context_at(
+    program_counter: int, registers: dict[int, int], memory: Memory, end: int | None = None
+) -> Context:
+    """`end` is where the stack ends, if that is known."""
+    start = registers[MACHINE.stack_pointer] - RED_ZONE
     # After an overflow the stack pointer is already in the guard page.
     for low in (start, *range((start | 0xFFF) + 1, start + STACK_BYTES, 0x1000)):
-        if stack := memory.fetch(low, STACK_BYTES):
+        if stack := memory.fetch(low, min(STACK_BYTES, end - low) if end else STACK_BYTES):
             break
     return Context(program_counter, registers, low, stack)
 
@@ -57,12 +76,42 @@ def decode(values: tuple[int, ...], memory: Memory) -> Context:
 
 def pause_and_copy(tid: int, memory: Memory) -> Context:
     """Raises `PermissionError` if the thread has a tracer, `TimeoutError` if it does not stop."""
+    return _as_tracer(lambda: _trace(tid, memory))
+
+
+def pause_and_copy_if(tid: int, memory: Memory, expected: Expected) -> Context | None:
+    """None, and no pause, if the thread is no longer as expected."""
+
+    def check_and_trace() -> Context | None:
+        with open(f"/proc/{tid}/task/{tid}/status", "rb", buffering=0) as status:
+            return _trace(tid, memory) if _is_as(expected, status.fileno()) else None
+
+    return _as_tracer(check_and_trace)
+
+
+def _as_tracer(work: Callable[[], Result]) -> Result:
     # The tracer is a thread of its own. One that never stopped cannot be detached from by a
     # request, but the kernel releases it when its tracer exits.
-    [outcome] = for_each(lambda thread: _trace(thread, memory), [tid], 4 * _PATIENCE)
+    [outcome] = for_each(lambda each: each(), [work], 4 * _PATIENCE)
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
+
+
+def _is_as(expected: Expected, status: int) -> bool:
+    lines = f"\nState:\t{expected.state}", f"\nvoluntary_ctxt_switches:\t{expected.sleeps}\n"
+    state, sleeps = map(str.encode, lines)
+    buffer = ctypes.create_string_buffer(16 << 10)
+    for _ in range(_MOST_CHECKS):
+        asked_at = time.monotonic()
+        size = _pread(status, buffer, len(buffer), 0)
+        text = buffer.raw[: max(0, size)]
+        if state not in text or sleeps not in text:
+            return False
+        # If we lost the CPU meanwhile, the answer is too old.
+        if time.monotonic() - asked_at < _FRESH_SECONDS:
+            return True
+    return False
 
 
 def _trace(tid: int, memory: Memory) -> Context:

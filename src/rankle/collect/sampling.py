@@ -17,6 +17,7 @@ from rankle.model.interning import Memo
 from rankle.model.threads import Frame, Gil, Motion, Party
 
 _SAMPLES = 8
+_STEPS = [0.7 + 0.6 * (turn * 0.618 % 1) for turn in range(1, _SAMPLES)]
 _FUTEX_CALLS = ("futex", "restart_syscall")
 
 
@@ -144,9 +145,9 @@ class Watch:
         self._index()
 
     def sample(self, seconds: float) -> None:
-        for turn in range(_SAMPLES):
+        for step in (0, *_STEPS):
             # Uneven steps, so that a loop with a round period is not always met at one place.
-            time.sleep(turn and seconds / (_SAMPLES - 1) * (0.7 + 0.6 * (turn * 0.618 % 1)))
+            time.sleep(seconds * step / sum(_STEPS))
             self.target.memory.refresh()
             stirred = self._stirred()
             self._sample_python(stirred)

@@ -8,8 +8,9 @@ usually be unwound from the two registers that /proc shows, without being touche
 import operator
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from rankle.collect import frame_pointers
 from rankle.collect.binaries import AddressSpace
 from rankle.collect.libdw import Expression, UnwindRule
 from rankle.collect.machine import MACHINE
@@ -44,6 +45,8 @@ class Unwound:
     """Innermost first."""
     needs_registers: bool = False
     """Knowing all registers might reveal more frames."""
+    whole: bool = False
+    """It ends in the function with which the thread began."""
     interruptions: list[tuple[int, int]] = field(default_factory=list)
     """For each signal being handled: the index of the frame it struck, and its signal frame."""
     interrupted: dict[int, int] | None = None
@@ -51,7 +54,24 @@ class Unwound:
 
 
 def unwind(context: Context, space: AddressSpace, memory: Memory) -> Unwound:
-    result, frames = Unwound(), list[Frame]()
+    result, lost_at = _walk(context, space, memory)
+    if not lost_at or frame_pointers.FRAME_POINTER in lost_at[1]:
+        return result
+    address, stack_pointer = lost_at[0], lost_at[1][MACHINE.stack_pointer]
+    for pointer in frame_pointers.candidates(address, stack_pointer, space, memory):
+        # No function further in has saved it, so it is still the same in the innermost.
+        known = context.registers | {frame_pointers.FRAME_POINTER: pointer}
+        guessed, _ = _walk(replace(context, registers=known), space, memory)
+        if guessed.whole:
+            return guessed
+    return result
+
+
+def _walk(
+    context: Context, space: AddressSpace, memory: Memory
+) -> tuple[Unwound, tuple[int, dict[int, int]] | None]:
+    """Also the address and the registers at which an unknown register ended the walk."""
+    result, frames, lost_at = Unwound(), list[Frame](), None
     address, registers = context.program_counter, context.registers
     complete = len(registers) == len(MACHINE.registers)
     # A return address points after the call, which may be in the next function.
@@ -63,11 +83,13 @@ def unwind(context: Context, space: AddressSpace, memory: Memory) -> Unwound:
         here, rule = _frames_at(address - (not exact), mapping, space)
         frames += here
         if rule.outermost:
+            result.whole = True
             break
         try:
             caller = _step(rule, registers, context)
         except _Lost:
             result.needs_registers = not complete
+            lost_at = None if complete else (address - (not exact), registers)
             break
         if caller == registers:
             break
@@ -78,7 +100,7 @@ def unwind(context: Context, space: AddressSpace, memory: Memory) -> Unwound:
             context = context_at(address, caller, memory)  # A handler may have its own stack.
         registers, exact = caller, rule.signal_frame
     result.frames = tuple(frames)
-    return result
+    return result, lost_at
 
 
 def _frames_at(
@@ -120,6 +142,9 @@ def _step(rule: UnwindRule, registers: dict[int, int], context: Context) -> dict
         try:
             value = _evaluate(expression, registers, frame_address, context)
             is_value = expression[-1][0] in (_STACK_VALUE, _REGX)
+            # An epilogue has popped it already. A sample holds nothing below the stack pointer.
+            if not is_value and value < context.stack_start and number in caller:
+                continue
             caller[number] = value if is_value else _load(value, context)
         except _Lost:
             caller.pop(number, None)
