@@ -1,7 +1,9 @@
 """`attach` leaves a job as it found it, however Rankle ends."""
 
+import ctypes
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -188,6 +190,39 @@ def test_spin_that_yields_with_the_gil_is_seen(touchy, has_perf):
         return wait and (wait.kind.value, wait.what) == ("spin", "yield_for_ever")
 
     wait_until(spin, "the spin")
+
+
+def test_spin_in_a_library_is_read_beside_calls_that_are_spared(start, touchy_library, has_perf):
+    driver = shutil.copy(touchy_library, touchy_library.with_name("libcuda.so.1"))
+    job = start(python("touchy", driver, "synchronising"))
+    job.wait_ready()
+
+    def operations():
+        return [t.call.operation for t in job.glance().processes[0].threads if t.call]
+
+    assert wait_until(operations, "the wait for the GPU") == ["cuCtxSynchronize"]
+    assert job.output() == ""
+
+
+def test_sampling_needs_no_privilege_to_see_the_kernel(touchy, monkeypatch, pauses):
+    if not profiler.is_allowed(os.getpid()):
+        pytest.skip("needs perf_event_open")
+    opens = profiler._open_event
+    monkeypatch.setattr(
+        profiler, "_open_event", lambda t, flags: opens(t, flags) if flags else refuse()
+    )
+    job = touchy("yielding")
+    wait_until(lambda: "yield_for_ever" in main_functions(job), "its native frames")
+    assert not pauses
+
+
+def test_another_tracer_is_a_gap_only_where_a_pause_is_needed(touchy, has_perf):
+    job = touchy("computing")
+    assert ctypes.CDLL(None).ptrace(0x4206, job.pid, None, None) == 0  # PTRACE_SEIZE
+    if has_perf:
+        wait_until(lambda: "compute" in main_functions(job), "its native frames")
+    else:
+        assert "is tracing it" in wait_until(lambda: job.glance().gaps, "a gap")[0].why
 
 
 def test_needed_stack_that_was_spared_is_a_gap(touchy, monkeypatch):

@@ -99,6 +99,9 @@ void yield_for_ever(void) {
     for (;;) sched_yield();
 }
 
+/* Stands in for the driver's function, in a copy of this library that bears the driver's name. */
+void cuCtxSynchronize(void) { yield_for_ever(); }
+
 /* Nothing that it calls saves the frame pointer, so /proc gives too little to unwind it. */
 void tick(void) {
     for (volatile char room[300];; room[0]++) syscall(SYS_nanosleep, &moment, NULL);

@@ -56,6 +56,13 @@ def yielding():
     with_gil.yield_for_ever()
 
 
+def synchronising():
+    beside(library.cuCtxSynchronize)
+    beside(library.repeat, library.long_call, 0)
+    stage.ready()
+    library.repeat(library.network, 200)
+
+
 def ticking():
     stage.ready()
     library.tick()

@@ -25,11 +25,12 @@ def for_each(
     """Each item's result, or what it raised; `TimeoutError` if it had not returned in time.
 
     Steps are given up when all have been blocked for `seconds`. Those that keep working get three
-    times as long, and `work_seconds` more: damaged memory can send a reader round in circles.
+    times as long, or `work_seconds` of CPU time if that is more. There is a limit because damaged
+    memory can send a reader round in circles.
     """
     work = list(items)
     outcomes: list[Result | Exception] = [TimeoutError() for _ in work]
-    finished_at = [time.monotonic()]
+    finished_at, most_cpu = [time.monotonic()], time.process_time() + work_seconds
 
     def run(index: int) -> None:
         try:
@@ -51,7 +52,8 @@ def for_each(
             # The clock restarts with each result, so that a large job is not cut off.
             waited = now - finished_at[0]
             is_blocked = min(waited, now - worked_at) > seconds
-            if is_blocked or waited > _MOST_ROUNDS * seconds + work_seconds:
+            is_endless = waited > _MOST_ROUNDS * seconds and time.process_time() > most_cpu
+            if is_blocked or is_endless:
                 return list(outcomes)
             thread.join(seconds / _GLANCES)
     return list(outcomes)

@@ -23,7 +23,7 @@ from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import Gap, Process, Role, Snapshot, State
 
-_SECONDS_A_THREAD = 0.05  # Far more than any step needs, so that only an endless one runs out.
+_SECONDS_A_THREAD = 0.1  # Of CPU. Far more than a step needs, so that only an endless one runs out.
 
 Result = TypeVar("Result")
 
