@@ -1,10 +1,14 @@
 """What `rankle run` costs a healthy job, and how soon it reports a deadlock.
 
-Arguments choose among: steps, watcher, detection.
+Arguments choose among: steps, watcher, detection, overhead. After `overhead` may come the names of
+some jobs of busy_jobs.py.
 """
 
+import compileall
 import contextlib
 import os
+import pty
+import subprocess
 import sys
 import tempfile
 import time
@@ -12,11 +16,21 @@ from pathlib import Path
 
 import numpy
 import psutil
-from measure import jobs, spread
+from measure import jobs, spread, tool
+
+import rankle
 
 import faults  # isort: skip
 
 PAIRS, WINDOW = 100, 1.0
+RUN_PAIRS = int(os.environ.get("PAIRS", 7))
+BUSY_JOBS = {
+    **dict.fromkeys(["forks", "failing_forks", "process_per_item", "pools"], ("file",)),
+    **dict.fromkeys(["pythons", "failing_pythons", "shells", "forks_of_a_rank"], ("file",)),
+    "tracebacks": ("file", "pipe", "terminal"),
+    "logging_threads": ("file", "pipe"),
+    "nothing": ("file",),
+}
 
 
 @contextlib.contextmanager
@@ -74,7 +88,42 @@ def detection():
     print(f"seconds from the last progress to exit, over {len(delays)} faults: {spread(delays)}")
 
 
+def seconds_for(command, destination):
+    """From start to exit. `cat` reads the pipe or the terminal."""
+    with tempfile.TemporaryDirectory() as folder:
+        if destination == "file":
+            source, output = os.open(os.devnull, os.O_RDONLY), tempfile.mkstemp(dir=folder)[0]
+        else:
+            source, output = os.pipe() if destination == "pipe" else pty.openpty()
+        quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+        with subprocess.Popen(["cat"], stdin=source, **quiet):
+            try:
+                began = time.perf_counter()
+                subprocess.run(command, stdout=output, stderr=output, cwd=folder, check=True)
+                return time.perf_counter() - began
+            finally:
+                os.close(source)
+                os.close(output)
+
+
+def overhead():
+    """Whole commands, plain and watched by turns, and with the order swapped in every pair."""
+    compileall.compile_dir(Path(rankle.__file__).parent, quiet=1)  # As pip does.
+    for name in [word for word in sys.argv[1:] if word in BUSY_JOBS] or BUSY_JOBS:
+        plain = [sys.executable, Path(__file__).absolute().parent / "busy_jobs.py", name]
+        commands = plain, [tool("rankle"), "run", "--", *plain]
+        for destination in BUSY_JOBS[name]:
+            times = numpy.zeros((RUN_PAIRS, 2))
+            for pair in range(RUN_PAIRS):
+                for side in (pair % 2, 1 - pair % 2):
+                    times[pair, side] = seconds_for(commands[side], destination)
+            alone, watched = numpy.median(times, axis=0)
+            print(f"{name}, to a {destination}: {alone:.2f} s, watched {watched:.2f} s; ", end="")
+            print(f"ratio {spread(times[:, 1] / times[:, 0])}", flush=True)
+
+
+MEASURES = {each.__name__: each for each in (steps, watcher, detection, overhead)}
 with tempfile.TemporaryDirectory() as scratch:
     os.environ["SCENARIO_LIBRARY"] = str(jobs.build_native_library(scratch))
-    for name in sys.argv[1:] or ("steps", "watcher", "detection"):
-        {"steps": steps, "watcher": watcher, "detection": detection}[name]()
+    for name in [word for word in sys.argv[1:] if word not in BUSY_JOBS] or MEASURES:
+        MEASURES[name]()

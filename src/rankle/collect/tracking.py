@@ -22,6 +22,8 @@ _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _MOST_WATCHED_EXITS = 512
 _LONGEST_REOPENING = 60.0
 _COPY_SECONDS = 3.0
+_BRIEF_SECONDS = 0.25
+"""A child that lives no longer is not worth reading."""
 
 
 @dataclass
@@ -43,7 +45,6 @@ class Tracked:
     versions: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
     reopen_at: float = 0.0
-    has_spoken: bool = False
     is_copy: bool = False
     """A fork of a rank. Those come and go with every epoch, and are read only if they stay."""
     _place: Hashable = None
@@ -176,6 +177,16 @@ class Tracker:
             else:
                 self._strangers.add(stat.pid)
 
+    def add_leaving(self, tracked: Tracked) -> None:
+        """One that came and went between two looks, and is known by its own account."""
+        self.alive[tracked.member.pid] = tracked
+
+    def restart_clocks(self, now: float) -> None:
+        """Time for which the job was suspended is not time for which it was stuck."""
+        self.last_exit = now
+        for tracked in self.alive.values():
+            tracked.still_since = tracked.unchanged_since = now
+
     def find(self, pid: int, now: float) -> Tracked | None:
         if pid not in self.alive:
             self._strangers.discard(pid)
@@ -193,6 +204,8 @@ class Tracker:
         if stat.forked and (parent := self.alive.get(stat.parent)) and parent.has_joined:
             tracked.is_copy = tracked.passive = True
             tracked.reopen_at = now + _COPY_SECONDS
+        elif stat.parent in self.alive:
+            tracked.reopen_at = now + _BRIEF_SECONDS - stat.age
         if len(self.alive) <= _MOST_WATCHED_EXITS:
             with contextlib.suppress(OSError, AttributeError):
                 tracked.pidfd = os.pidfd_open(stat.pid)
@@ -202,7 +215,7 @@ class Tracker:
         advanced = False
         parents = {tracked.member.stat.parent for tracked in self.alive.values()}
         for pid, tracked in list(self.alive.items()):
-            unread = tracked.is_copy and tracked.member.target is None
+            unread = tracked.member.target is None and tracked.member.error is None
             if (
                 unread or isinstance(tracked.member.error, TimeoutError)
             ) and now < tracked.reopen_at:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -18,22 +18,21 @@ from rankle.knowledge.framework import any_at
 from rankle.model.endings import Crash, Ending
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import FORMAT_VERSION, Process, Role, Snapshot, State
-from rankle.readers.python_traceback import HEADER, tracebacks_in
-from rankle.watch.messages import Kind, Message
+from rankle.model.threads import Raised
+from rankle.readers.python_traceback import tracebacks_in
+from rankle.watch.messages import Kind, Message, Tracebacks, read_tracebacks
 
 _SETTLING_SECONDS = 6.0
 """How long after a failure its consequences are waited for."""
 _MEMORY_SECONDS = 60.0
-_CRASH_SECONDS = 5.0
+_READING_SECONDS = 5.0
 _SHUTDOWN_SECONDS = 5.0
-_LONGEST_TRACEBACK = 128 << 10
 
 
 @dataclass
 class _Account:
     tracked: Tracked
-    traceback: bytes = b""
-    traceback_at: float = 0.0
+    tracebacks: Tracebacks = field(default_factory=Tracebacks)
     status: int | None = None
     crash: Crash | None = None
     at: float | None = None
@@ -44,6 +43,10 @@ class _Account:
     def failed(self) -> bool:
         ending = self.process and self.process.ending
         return bool(self.crash or self.status or (ending and ending.unannounced))
+
+
+def _last_of(written: Tracebacks) -> Raised | None:
+    return next(reversed(tracebacks_in(written.text.decode(errors="replace"))), None)
 
 
 class Deaths:
@@ -71,13 +74,10 @@ class Deaths:
         account = self._accounts.get(message.pid)
         if account is None or account.tracked is not tracked:
             account = self._accounts[message.pid] = _Account(tracked)
-        if message.kind == Kind.TRACEBACK:
-            if HEADER.encode() in message.text and message.at - account.traceback_at > 1:
-                account.traceback, account.traceback_at = b"", message.at
-            account.traceback = (account.traceback + message.text)[-_LONGEST_TRACEBACK:]
-        elif message.kind == Kind.EXIT:
+        if message.kind != Kind.CRASH:
             account.status, account.at = message.number, message.at
-        elif message.kind == Kind.CRASH:
+            account.tracebacks = message.farewell.tracebacks
+        else:
             account.at, account.status = message.at, -message.number
             account.crash = self._read_crash(message)
             self._place()
@@ -88,19 +88,27 @@ class Deaths:
 
     def with_exceptions(self, snapshot: Snapshot) -> Snapshot:
         """Only a traceback says why a thread is gone, or why mpi4py is finalising after Python."""
-        return replace(snapshot, processes=tuple(map(self._with_exception, snapshot.processes)))
+        written = for_each(self._tracebacks_of, snapshot.processes, _READING_SECONDS)
+        processes = (
+            process if isinstance(each, Exception) else self._with_exception(process, each)
+            for process, each in zip(snapshot.processes, written, strict=True)
+        )
+        return replace(snapshot, processes=tuple(processes))
 
-    def _with_exception(self, process: Process) -> Process:
-        account, main = self._accounts.get(process.pid), next(iter(process.threads), None)
-        tracebacks = tracebacks_in(account.traceback.decode(errors="replace")) if account else []
-        if not (account and main and tracebacks):
+    def _tracebacks_of(self, process: Process) -> Tracebacks:
+        target = self._tracker.alive[process.pid].member.target
+        return read_tracebacks(target) if target and target.is_python else Tracebacks()
+
+    def _with_exception(self, process: Process, written: Tracebacks) -> Process:
+        main, raised = next(iter(process.threads), None), _last_of(written)
+        if not (main and raised):
             return process
-        raised = replace(tracebacks[-1], frames=with_source(process.pid, tracebacks[-1].frames))
+        raised = replace(raised, frames=with_source(process.pid, raised.frames))
         if any_at(raised.frames[-1:], cpython.RUNS_THREAD):
             return replace(process, lost_thread=raised)
         # One that was printed well before the script ended was of an exception that was caught.
-        ended_at = time.time() - (time.monotonic() - account.tracked.still_since)
-        is_last = ended_at - account.traceback_at < _SHUTDOWN_SECONDS
+        ended_at = time.time() - (time.monotonic() - self._tracker.alive[process.pid].still_since)
+        is_last = ended_at - written.at < _SHUTDOWN_SECONDS
         if main.python or not (main.call and main.call.operation == mpi.FINALIZE and is_last):
             return process
         return replace(process, threads=(replace(main, raised=raised), *process.threads[1:]))
@@ -120,7 +128,7 @@ class Deaths:
         [outcome] = for_each(
             lambda pid: read_crash(pid, message.tid, crash, message.program_counter),
             [message.pid],
-            _CRASH_SECONDS,
+            _READING_SECONDS,
         )
         return crash if isinstance(outcome, Exception) else outcome
 
@@ -138,13 +146,11 @@ class Deaths:
         if not (member.claim.is_python or member.claim.told or account.status):
             return
         self._place()
-        recent = account.at - account.traceback_at < _MEMORY_SECONDS
-        raised = None
-        if recent and (account.status or 0) > 0:
-            raised = next(reversed(tracebacks_in(account.traceback.decode(errors="replace"))), None)
+        recent = account.at - account.tracebacks.at < _MEMORY_SECONDS
+        raised = _last_of(account.tracebacks) if recent and (account.status or 0) > 0 else None
         kills = self._kills[0], out_of_memory_kills()
         ending = Ending(
-            at=account.traceback_at if raised else account.at,
+            at=account.tracebacks.at if raised else account.at,
             crash=account.crash,
             raised=raised,
             unannounced=unannounced and would_announce,
@@ -156,7 +162,7 @@ class Deaths:
         account.process = secrets.masked(
             replace(process, exit_status=account.status, ending=ending)
         )
-        account.traceback = b""
+        account.tracebacks = Tracebacks()
         if member.role is Role.RANK and account.failed:
             self._failed_at, self.mended = account.at, False
         elif member.role is Role.RANK and tracked.born > self._failed_at:

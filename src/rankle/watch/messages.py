@@ -1,15 +1,22 @@
-"""The preloaded library, and what it sends. `preload.c` is the other end."""
+"""What the preloaded library sends, and what it keeps. `preload.c` is the other end."""
 
+import contextlib
 import os
 import signal
 import socket
 import struct
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rankle.model.snapshot import Gap
+from rankle.watch.library import Listener as Listener
+from rankle.watch.library import find_library
+from rankle.watch.library import watched_environment as watched_environment
+
+if TYPE_CHECKING:
+    from rankle.collect.target import Target
 
 INTERRUPT = signal.SIGRTMIN + 5
 """How the sidecar asks the pytest plugin to fail the running test."""
@@ -20,29 +27,50 @@ NO_LIBRARY = Gap(
 )
 
 _HEADER = struct.Struct("=iiiiQQq")
+_FAREWELL = struct.Struct("=qqiiiiii")
+_RING_HEAD = struct.Struct("=qQQ")
 _CREDENTIALS = struct.Struct("=iII")
-_LARGEST = _HEADER.size + (64 << 10)
-_AT_ONCE = 256
+_RING_BYTES = 128 << 10
+_LARGEST = _RING_BYTES + (40 << 10)
+_AT_ONCE = 1024
 
 
 def preload_library(name: str = "preload", folder: Path = Path(__file__).parent) -> Path | None:
-    """LD_PRELOAD cannot name a path with a space or a colon in it."""
-    found = next(folder.glob(f"_{name}*.so"), None)
-    return found if found and not set(str(found)) & set(" :") else None
-
-
-def watched_environment(environment: Mapping[str, str], address: str) -> dict[str, str]:
-    if (library := preload_library()) is None:
-        return dict(environment)
-    # Last, since a sanitizer's runtime must be first.
-    libraries = " ".join(filter(None, [environment.get("LD_PRELOAD"), str(library)]))
-    return {**environment, "LD_PRELOAD": libraries, "RANKLE_WATCHER": address}
+    found = find_library(name, str(folder))
+    return Path(found) if found else None
 
 
 class Kind(IntEnum):
     CRASH = 1
-    TRACEBACK = 2
+    RANK_EXIT = 2
     EXIT = 3
+    """The only one whose sender does not wait to be read."""
+
+
+@dataclass(frozen=True)
+class Tracebacks:
+    """The latest that a process wrote, and when it began to."""
+
+    text: bytes = b""
+    at: float = 0.0
+
+
+@dataclass(frozen=True)
+class Farewell:
+    """Who an exiting process was, since it may be gone before it is heard."""
+
+    born: float
+    parent: int
+    session: int
+    forked: bool
+    arguments: list[str]
+    variables: bytes
+    tracebacks: Tracebacks
+
+    @property
+    def environment(self) -> dict[str, str]:
+        pairs = (each.partition("=") for each in _words(self.variables))
+        return {name: value for name, _, value in pairs}
 
 
 @dataclass(frozen=True)
@@ -57,35 +85,55 @@ class Message:
     """Where a fault struck; for a signal that was sent (`code` is 0 or less), who sent it."""
     program_counter: int
     at: float
-    text: bytes
+    farewell: Farewell
+    link: socket.socket
+    """A sender that waits is held until this is closed."""
 
 
-class Listener:
-    """A Unix socket in the abstract namespace: no port, and no file to leave behind."""
+def receive(listener: Listener) -> list[Message]:
+    messages = []
+    for _ in range(_AT_ONCE):
+        try:
+            link, _ = listener.socket.accept()
+        except OSError:
+            break
+        message = None
+        with contextlib.suppress(OSError, struct.error):
+            peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            pid, uid, _ = _CREDENTIALS.unpack(peer)
+            link.settimeout(0.5)
+            if os.geteuid() in (0, uid):
+                messages.append(message := _decode(pid, link.recv(_LARGEST), link))
+        if message is None or message.kind == Kind.EXIT:
+            link.close()
+    return messages
 
-    def __init__(self) -> None:
-        self.address = f"{os.getpid()}:rankle-{os.urandom(8).hex()}"
-        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.socket.bind("\0" + self.address)
-        self.socket.listen(socket.SOMAXCONN)
-        self.socket.setblocking(False)
 
-    def receive(self) -> Iterator[Message]:
-        """A process that waits for an answer is held until the next message is asked for."""
-        for _ in range(_AT_ONCE):
-            try:
-                link, _ = self.socket.accept()
-            except OSError:
-                return
-            with link:
-                try:
-                    peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-                    pid, uid, _ = _CREDENTIALS.unpack(peer)
-                    link.settimeout(0.5)
-                    data = link.recv(_LARGEST) if os.geteuid() in (0, uid) else b""
-                except OSError:
-                    continue
-                if len(data) >= _HEADER.size:
-                    kind, tid, number, code, address, counter, at = _HEADER.unpack_from(data)
-                    text = data[_HEADER.size :]
-                    yield Message(pid, kind, tid, number, code, address, counter, at / 1e9, text)
+def _decode(pid: int, data: bytes, link: socket.socket) -> Message:
+    kind, tid, number, code, address, counter, at = _HEADER.unpack_from(data)
+    born, traceback_at, inner_pid, parent, session, forked, argument_bytes, variable_bytes = (
+        _FAREWELL.unpack_from(data, _HEADER.size)
+    )
+    if inner_pid != pid:
+        parent = session = 0  # They are of another pid namespace.
+    text, end = data[_HEADER.size + _FAREWELL.size :], argument_bytes + variable_bytes
+    arguments, variables = _words(text[:argument_bytes]), text[argument_bytes:end]
+    tracebacks = Tracebacks(text[end:], traceback_at / 1e9)
+    farewell = Farewell(born / 1e9, parent, session, bool(forked), arguments, variables, tracebacks)
+    return Message(pid, kind, tid, number, code, address, counter, at / 1e9, farewell, link)
+
+
+def _words(data: bytes) -> list[str]:
+    return data.decode(errors="replace").rstrip("\0").split("\0") if data else []
+
+
+def read_tracebacks(target: "Target") -> Tracebacks:
+    """Those of a living process. Raises `Unreadable`."""
+    for mapping in target.space.libraries(r"_preload\.")[:1]:
+        if address := target.space.symbol(mapping, "rankle_tracebacks"):
+            memory = target.memory.fresh()
+            at, start, end = _RING_HEAD.unpack(memory.read(address, _RING_HEAD.size))
+            if end > start:
+                ring, cut = memory.read(address + _RING_HEAD.size, _RING_BYTES), end % _RING_BYTES
+                return Tracebacks((ring[cut:] + ring[:cut])[start - end :], at / 1e9)
+    return Tracebacks()

@@ -1,5 +1,6 @@
 """Watches a tree of processes, and says what happens to it. It reports nothing and ends nothing."""
 
+import contextlib
 import select
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,9 +12,11 @@ from rankle.collect.tracking import Tracked, Tracker
 from rankle.model.snapshot import Snapshot
 from rankle.watch.comparer import Comparer
 from rankle.watch.deaths import Deaths
+from rankle.watch.farewells import introduce
 from rankle.watch.hangs import Hangs, Patience, Sighting
 from rankle.watch.joint import Joint
-from rankle.watch.messages import Kind, Listener, Message
+from rankle.watch.library import Listener
+from rankle.watch.messages import Kind, Message, receive
 
 _TICK_SECONDS = 1.0
 _YOUNG_TICK_SECONDS = 0.25
@@ -57,8 +60,7 @@ class Monitor:
             poller.register(descriptor, select.POLLIN)
         timeout = max(0.0, self._next_tick - time.monotonic())
         ready = [descriptor for descriptor, _ in poller.poll(timeout * 1000)]
-        for message in self._listener.receive():
-            self._on_message(message)
+        self._on_messages(receive(self._listener))
         for tracked in filter(None, map(exits.get, ready)):
             self._on_exit(tracked)
         return [descriptor for descriptor in ready if descriptor in descriptors]
@@ -108,17 +110,28 @@ class Monitor:
                 self._warned.add(subject)
                 self.warnings.append(warning)
 
-    def _on_message(self, message: Message) -> None:
+    def _on_messages(self, messages: Sequence[Message]) -> None:
+        with contextlib.ExitStack() as holds:
+            for message in messages:
+                holds.enter_context(message.link)
+            exits = [message for message in messages if message.kind == Kind.EXIT]
+            unseen = introduce(self.tracker, exits, time.monotonic())
+            for message in messages:
+                if message.kind != Kind.EXIT:
+                    with message.link:
+                        self._on_held(message)
+                elif tracked := self.tracker.alive.get(message.pid):
+                    self.deaths.on_message(tracked, message)
+                    if message.pid in unseen:
+                        self._on_exit(tracked)
+
+    def _on_held(self, message: Message) -> None:
         now = time.monotonic()
         if (tracked := self.tracker.find(message.pid, now)) is None:
             return
-        if tracked.is_copy and message.kind == Kind.EXIT and not message.number:
-            return
-        first_word = not tracked.has_spoken
-        tracked.has_spoken = True
-        if (first_word or message.kind != Kind.TRACEBACK) and not tracked.is_worker:
+        if not tracked.is_worker:
             for_each(tracked.refresh, [now], STEP_SECONDS)
-        if message.kind == Kind.EXIT:
+        if message.kind == Kind.RANK_EXIT:
             for_each(self.comparer.before_exit, [tracked], STEP_SECONDS)
             self._compare_settings()
         self.deaths.on_message(tracked, message)

@@ -1,11 +1,10 @@
 """Passes the job's output on, and keeps its tail.
 
-A file is left to the job, and its tail is read back when needed. A pipe gets a pipe in front of it
-and a terminal a pseudo-terminal, each served by a process that does nothing else.
+A file is left to the job, and its tail is read back when needed. A pipe gets a pipe in front of it,
+served by a process that does nothing else. A terminal is left to the job, and has no tail.
 """
 
 import contextlib
-import errno
 import fcntl
 import mmap
 import os
@@ -14,7 +13,7 @@ import stat
 import struct
 import termios
 
-from rankle.watch.forking import fork, keep_only
+from rankle.watch.forking import fork, keep_only, refuse_to_stay_stopped
 
 TAIL_BYTES = 256 << 10
 _CHUNK = 64 << 10
@@ -35,26 +34,10 @@ class Channel:
         self._file_start = facts.st_size if stat.S_ISREG(facts.st_mode) else None
         # Bytes taken in, bytes passed on, then the ring. Forked processes share it.
         self._shared = mmap.mmap(-1, _COUNTS.size + TAIL_BYTES)
-        # Without a spare pipe or terminal the job writes directly, and only the tail is lost.
-        with contextlib.suppress(OSError, termios.error):
-            if os.isatty(destination):
-                self._open_terminal()
-            elif stat.S_ISFIFO(facts.st_mode) or stat.S_ISSOCK(facts.st_mode):
-                self._source, self.entrance = os.pipe()
-
-    def _open_terminal(self) -> None:
-        source, entrance = os.openpty()
-        modes = termios.tcgetattr(self.destination)
-        modes[1] &= ~termios.OPOST  # The real terminal turns line ends into CRLF, once.
-        termios.tcsetattr(entrance, termios.TCSANOW, modes)
-        self._source, self.entrance = source, entrance
-        self.copy_window_size()
-
-    def copy_window_size(self) -> None:
+        # Without a spare pipe the job writes directly, and only the tail is lost.
         with contextlib.suppress(OSError):
-            if self._source is not None:
-                size = fcntl.ioctl(self.destination, termios.TIOCGWINSZ, bytes(8))
-                fcntl.ioctl(self._source, termios.TIOCSWINSZ, size)
+            if stat.S_ISFIFO(facts.st_mode) or stat.S_ISSOCK(facts.st_mode):
+                self._source, self.entrance = os.pipe()
 
     def start_relay(self) -> None:
         if self._source is not None:
@@ -93,8 +76,9 @@ class Channel:
     def _pass_on(self) -> None:
         assert self._source is not None
         keep_only(self._source, self.destination)
+        refuse_to_stay_stopped()
         taken, _ = _COUNTS.unpack_from(self._shared)
-        try:
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # The reader has left.
             while data := os.read(self._source, min(_CHUNK, TAIL_BYTES - taken % TAIL_BYTES)):
                 start = _COUNTS.size + taken % TAIL_BYTES
                 self._shared[start : start + len(data)] = data
@@ -102,10 +86,6 @@ class Channel:
                 self._write(data)
                 taken += len(data)
                 _COUNTS.pack_into(self._shared, 0, taken, taken)
-        except OSError as error:
-            # A pseudo-terminal ends with EIO; the others mean that the reader has left.
-            if error.errno not in (errno.EIO, errno.EPIPE, errno.ECONNRESET):
-                raise
 
     def _write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -120,7 +100,8 @@ def open_channels(*, stdout_to_stderr: bool) -> list[Channel]:
     """Streams that go to one place share a channel, which keeps their order."""
     channels: dict[tuple[int, int], Channel] = {}
     for job_descriptor, destination in ((1, 2 if stdout_to_stderr else 1), (2, 2)):
-        with contextlib.suppress(OSError):
+        # Only the plug of a stream that the caller closed is not inherited.
+        if os.get_inheritable(job_descriptor):
             facts = os.fstat(destination)
             identity = facts.st_dev, facts.st_ino
             if identity not in channels:

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -13,19 +13,21 @@ from msgspec.structs import replace
 from rankle import storage
 from rankle.analysis.failures import BARE_STATUS, VICTIMS_ONLY
 from rankle.collect import procfs
-from rankle.model.report import Verdict
+from rankle.model.report import Report, Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
 from rankle.output import complain, show
 from rankle.packing import Unpacker
-from rankle.watch.ending import end_descendants
+from rankle.render.phrases import location
+from rankle.watch.ending import end_job
 from rankle.watch.hangs import Patience, Sighting, identity
-from rankle.watch.incidents import keep_incident
+from rankle.watch.incidents import keep_incident, report_text
 from rankle.watch.joint import Notice
 from rankle.watch.meeting import polls
 from rankle.watch.messages import NO_LIBRARY, Listener, preload_library
 from rankle.watch.monitor import Monitor, sighting_of
 from rankle.watch.options import ENDED_BY_RANKLE, SNAPSHOT_TAKEN, STOPPING_SIGNALS, Options
 from rankle.watch.relay import Channel
+from rankle.watch.suspension import Suspension
 
 if TYPE_CHECKING:
     from rankle.watch.race_log import RaceLog
@@ -35,6 +37,19 @@ _SHUTDOWN_SECONDS = 90.0
 _STRAGGLER_SECONDS = 2.0
 _ATTENDANCE_SECONDS = 0.9
 _TURN_SECONDS = 5.0
+_SCREEN_ROWS, _SCREEN_COLUMNS = 20, 80
+
+
+def _gist(report: Report) -> str:
+    """The verdict and the culprit's line."""
+    places = report.findings[0].places if report.findings else ()
+    where = f" ({location(places[0])})" if places else ""
+    return f"{report.verdict.value}: {report.summary}{where}"
+
+
+def _rows(report: Report, *, stacks: bool) -> int:
+    lines = report_text(report, stacks=stacks).splitlines()
+    return sum(1 + len(line) // _SCREEN_COLUMNS for line in lines)
 
 
 class Watcher:
@@ -45,10 +60,12 @@ class Watcher:
         listener: Listener,
         channels: Sequence[Channel],
         news: int,
+        restore_terminal: Callable[[], None],
         races: "RaceLog | None" = None,
     ) -> None:
         self._job, self._options, self._channels, self._news = job, options, channels, news
-        self._races = races
+        self._outputs, self._races = options.outputs(), races
+        self._restore_terminal = restore_terminal
         on_end = races.note_rank if races else None
         self._monitor = Monitor(
             os.getpid(), listener, Patience(options.timeout), None, on_end, options.folder
@@ -61,7 +78,7 @@ class Watcher:
         self._interrupted_until = 0.0
         self._notes: list[str] = []
 
-    def run(self, requests: int) -> None:
+    def run(self, requests: int, suspension: Suspension) -> None:
         if self._options.preload and not preload_library():
             complain(f"{NO_LIBRARY.why}; {NO_LIBRARY.help}")
         inputs, faults = [requests], 0
@@ -72,6 +89,8 @@ class Watcher:
                     signals = os.read(requests, 64)
                     inputs = inputs if signals else []
                     self._on_signals(signals)
+                if suspension.sit_out():
+                    self._monitor.tracker.restart_clocks(time.monotonic())
                 for sighting in self._monitor.sightings():
                     if sighting.should_end and not self._options.keep:
                         return self._end_job(sighting)
@@ -115,12 +134,12 @@ class Watcher:
         ends = notice.should_end and not self._options.keep
         if ends:
             self._tell(ENDED_BY_RANKLE)
-            end_descendants(os.getpid())
+            self._end_processes()
             self._has_ended_job = True
             sighting = self._with_races(sighting)
-        complain(f"{notice.report.verdict.value}: {notice.report.summary}; {notice.kept}")
-        if ends or not self._options.outputs.takes_stdout:
-            self._options.outputs.write_files(sighting.snapshot, sighting.report)
+        complain(f"{_gist(notice.report)}; {notice.kept}")
+        if ends or not self._outputs.takes_stdout:
+            self._outputs.write_files(sighting.snapshot, sighting.report)
 
     def _note_joint(self, sighting: Sighting) -> None:
         if sighting.snapshot.has_endings:
@@ -185,10 +204,14 @@ class Watcher:
         self._tell(ENDED_BY_RANKLE)
         if self._races:
             self._races.note_living_ranks(self._monitor.tracker)
-        end_descendants(os.getpid())
+        self._end_processes()
         whole = self._with_races(sighting)
-        self._show(sighting, f"the job was stuck, and has been ended; {kept}")
-        self._options.outputs.write_files(whole.snapshot, whole.report)
+        self._show(sighting, f"the job was stuck, and has been ended; {kept}", is_last=True)
+        self._outputs.write_files(whole.snapshot, whole.report)
+
+    def _end_processes(self) -> None:
+        end_job(self._monitor.tracker)
+        self._restore_terminal()
 
     def _with_races(self, outcome: Sighting) -> Sighting:
         """Shows what the sanitizer found, and adds that to how the job ended."""
@@ -235,8 +258,8 @@ class Watcher:
         self._show(
             sighting, f"the job (process {self._job}) is left running; {kept}" if running else kept
         )
-        if running and not self._options.outputs.takes_stdout:
-            self._options.outputs.write_files(sighting.snapshot, sighting.report)
+        if running and not self._outputs.takes_stdout:
+            self._outputs.write_files(sighting.snapshot, sighting.report)
 
     def _job_has_exited(self) -> bool:
         return procfs.stat(self._job).exited
@@ -258,12 +281,14 @@ class Watcher:
         folder = self._options.folder
         return keep_incident(folder, sighting.snapshot, sighting.report, tail, more_files)
 
-    def _show(self, sighting: Sighting, last_line: str) -> None:
+    def _show(self, sighting: Sighting, last_line: str, *, is_last: bool = False) -> None:
         give_up = time.monotonic() + 2
         time.sleep(0.02)  # For a relay to take in what is still in its pipe.
         while any(channel.busy for channel in self._channels) and time.monotonic() < give_up:
             time.sleep(0.01)
-        show(sighting.report, sys.stderr, stacks=self._options.outputs.stacks, apart=True)
+        show(sighting.report, sys.stderr, stacks=self._outputs.stacks, apart=True)
+        if is_last and _rows(sighting.report, stacks=self._outputs.stacks) > _SCREEN_ROWS:
+            complain(f"in short: {_gist(sighting.report)}")
         complain(last_line)
 
     def _finish(self, status: int) -> None:
@@ -312,7 +337,7 @@ class Watcher:
         ]
         outcome = self._with_races(outcome)
         notes = tuple(dict.fromkeys([*outcome.report.notes, *self._notes, *earlier]))
-        self._options.outputs.write_files(outcome.snapshot, replace(outcome.report, notes=notes))
+        self._outputs.write_files(outcome.snapshot, replace(outcome.report, notes=notes))
 
     def _explains_the_end(self, incident: Sighting, outcome: Sighting, status: int) -> bool:
         if incident.report.verdict is Verdict.FAILURE:

@@ -1,10 +1,12 @@
 """The process that `rankle run` is to its caller. It does little, so that little can go wrong.
 
     wrapper ── watcher ── job
-           └── a relay for each pipe or terminal, and a witness
+           └── a relay for each pipe, and a witness
 
 The watcher is the job's parent, because Yama lets only an ancestor trace. It never reaps the job:
 when it ends, by choice or not, the job passes to the wrapper, which so gets the true exit status.
+
+The job waits for every import up here. What can be imported once it has started is imported then.
 """
 
 import contextlib
@@ -12,19 +14,14 @@ import errno
 import os
 import resource
 import select
-import shutil
 import signal
-import sys
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from rankle.collect import procfs
-from rankle.model.report import SCHEMA_VERSION, Report, Verdict
-from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
-from rankle.output import complain
-from rankle.watch.forking import adopt_orphans, fork, keep_only
-from rankle.watch.messages import Listener, watched_environment
+from rankle.watch import terminal
+from rankle.watch.forking import adopt_orphans, fork, keep_only, plug_closed_streams
+from rankle.watch.library import Listener, watched_environment
 from rankle.watch.options import ENDED_BY_RANKLE, STOPPING_SIGNALS, Options
 from rankle.watch.relay import Channel, open_channels
 
@@ -34,6 +31,7 @@ if TYPE_CHECKING:
 _FORWARDED = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1),
     *(signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU, signal.SIGURG, signal.SIGWINCH),
+    signal.SIGTSTP,
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
 _AWAITED = {*_FORWARDED, signal.SIGCHLD}
@@ -43,14 +41,14 @@ _MOST_RELAY_RESTARTS = 100
 
 
 def run(command: Sequence[str], options: Options) -> NoReturn:
+    plug_closed_streams()
     sanitizer = None
     if options.sanitize:
-        # Imported only now, so that other jobs do not wait for it.
         from rankle.watch.sanitizing import prepare
 
         sanitizer = prepare(command, _callers_environment(), options.sanitizer_runtime)
         for note in sanitizer.notes:
-            complain(note)
+            _say(note)
     _Wrapper(command, options, sanitizer).run()
 
 
@@ -60,11 +58,11 @@ class _Wrapper:
     ) -> None:
         self._command, self._options, self._sanitizer = command, options, sanitizer
         # Children inherit the block, so no signal that is meant for the job ends a helper.
-        self._callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        self._callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_AWAITED, signal.SIGCONT})
         self._callers_sigchld = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         adopt_orphans()
-        self._channels = open_channels(stdout_to_stderr=options.outputs.takes_stdout)
-        self._relay_restarts = 0
+        self._channels = open_channels(stdout_to_stderr="-" in options.files)
+        self._pid, self._relay_restarts = os.getpid(), 0
         self._status: int | None = None
         self._ended_by_watcher = self._unwatched = False
         self._witness: int | None = None
@@ -87,29 +85,36 @@ class _Wrapper:
         job_exited_at = None
         while self._job and self._status is None:
             info = signal.sigtimedwait(_AWAITED, 1.0)
-            if info and info.si_signo != signal.SIGCHLD:
+            if info and info.si_signo == terminal.SUSPEND_YOURSELF and info.si_pid == self._watcher:
+                self._suspend()
+            elif info and info.si_signo != signal.SIGCHLD:
                 self._forward(info.si_signo, info.si_pid)
             self._reap()
             if self._watcher and self._job_is_zombie():
                 job_exited_at = job_exited_at or time.monotonic()
-                stopped = self._state(self._watcher) in "Tt"
-                if stopped or time.monotonic() - job_exited_at > _REPORT_SECONDS:
+                self._wake_watcher()
+                traced = self._state(self._watcher) == "t"
+                if traced or time.monotonic() - job_exited_at > _REPORT_SECONDS:
                     os.kill(self._watcher, signal.SIGKILL)
         self._drain()
         if self._unwatched:
-            self._write_bare_outcome()
+            with contextlib.suppress(Exception):  # Nothing may cost the job its exit status.
+                self._write_bare_outcome()
         self._exit_as_the_job_did()
 
     def _be_watcher(self, requests: int, news: int) -> None:
         adopt_orphans()
-        listener = Listener()
+        listener, restore_terminal = Listener(), terminal.keep_modes()
         job = fork(lambda: self._be_job(listener.address))
+        signal.pthread_sigmask(signal.SIG_BLOCK, terminal.SUSPENDING)
         os.write(news, str(job).encode())
         for channel in self._channels:
             channel.close()
         keep_only(1, 2, requests, news, listener.socket.fileno())
         try:
-            # Imported only now, so that the job does not wait for it.
+            from rankle.watch.suspension import Suspension
+
+            suspension = Suspension(job, self._pid)
             from rankle.watch.watcher import Watcher
 
             races = None
@@ -117,9 +122,12 @@ class _Wrapper:
                 from rankle.watch.race_log import RaceLog
 
                 races = RaceLog(self._sanitizer)
-            Watcher(job, self._options, listener, self._channels, news, races).run(requests)
+            watcher = Watcher(
+                job, self._options, listener, self._channels, news, restore_terminal, races
+            )
+            watcher.run(requests, suspension)
         except Exception as error:
-            print(f"rankle: the watcher failed: {error!r}", file=sys.stderr, flush=True)
+            _say(f"the watcher failed: {error!r}")
             raise
 
     def _be_job(self, address: str) -> None:
@@ -154,6 +162,8 @@ class _Wrapper:
         self._witness = fork(collect)
 
     def _job_got_it_too(self, number: int) -> bool:
+        from rankle.collect import procfs
+
         time.sleep(0.05)
         try:
             if self._witness is None or number not in procfs.signals(self._witness, "ShdPnd"):
@@ -165,19 +175,36 @@ class _Wrapper:
             return False
 
     def _forward(self, number: int, sender: int) -> None:
-        if number == signal.SIGWINCH:
-            # The job may have asked its terminal for the size before that was brought up to date.
-            for channel in self._channels:
-                channel.copy_window_size()
-        elif number in STOPPING_SIGNALS:
+        if number in STOPPING_SIGNALS:
             self._ask_watcher(number)
-        if number == signal.SIGWINCH or (sender != self._job and not self._job_got_it_too(number)):
+        elif number == signal.SIGTSTP:
+            self._wake_watcher()
+        if sender == self._job or self._job_got_it_too(number):
+            return
+        # A SIGCONT that is pending came later, and has wiped the witness's memory too.
+        if number != signal.SIGTSTP or signal.SIGCONT not in signal.sigpending():
             with contextlib.suppress(OSError):
                 os.kill(self._job, number)
+
+    def _suspend(self) -> None:
+        """For as long as the job is."""
+        if self._state(self._job) not in "Tt":
+            return
+        os.kill(os.getpid(), signal.SIGTSTP)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
+        # Whoever resumed the wrapper may not have known of the job.
+        if signal.SIGCONT in signal.sigpending() and self._state(self._job) == "T":
+            os.kill(self._job, signal.SIGCONT)
+
+    def _wake_watcher(self) -> None:
+        if self._watcher and self._state(self._watcher) == "T":
+            os.kill(self._watcher, signal.SIGCONT)
 
     def _ask_watcher(self, number: int) -> None:
         """Says that the job is being ended. For SIGTERM, gives it time for a last snapshot."""
         with contextlib.suppress(OSError):
+            self._wake_watcher()
             os.write(self._requests, bytes([number]))
             if number == signal.SIGTERM:
                 self._read_news(_LAST_SNAPSHOT_SECONDS)
@@ -189,11 +216,15 @@ class _Wrapper:
     def _reap(self) -> None:
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
             except ChildProcessError:
                 return
             if not pid:
                 return
+            if os.WIFSTOPPED(status):
+                if pid == self._job and terminal.is_suspension(os.WSTOPSIG(status)):
+                    self._suspend()  # The watcher, which would have said so, is dead.
+                continue
             if pid == self._job:
                 self._status = os.waitstatus_to_exitcode(status)
             elif pid == self._witness:
@@ -202,8 +233,7 @@ class _Wrapper:
                 self._watcher = None
                 self._unwatched = status != 0
                 if status:
-                    with contextlib.suppress(OSError):
-                        os.write(2, b"rankle: the watcher has died; the job is left to run\n")
+                    _say("the watcher has died; the job is left to run")
             for channel in self._channels:
                 if pid == channel.relay:
                     self._relay_ended(channel, status)
@@ -217,6 +247,8 @@ class _Wrapper:
 
     @staticmethod
     def _state(pid: int) -> str:
+        from rankle.collect import procfs
+
         try:
             stat = procfs.stat(pid)
         except OSError:
@@ -240,12 +272,15 @@ class _Wrapper:
                 return
 
     def _write_bare_outcome(self) -> None:
+        from rankle.model.report import SCHEMA_VERSION, Report, Verdict
+        from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
+
         gap = Gap("the job", "the watcher died before the job ended", "run it again")
         if self._sanitizer and self._sanitizer.bytes_reported():
-            complain(f"ThreadSanitizer's reports: rankle explain {self._sanitizer.folder}")
+            _say(f"ThreadSanitizer's reports: rankle explain {self._sanitizer.folder}")
         summary = f"the job ended with status {self._status}, unwatched"
         report = Report(SCHEMA_VERSION, Verdict.INCONCLUSIVE, summary, gaps=(gap,))
-        self._options.outputs.write_files(Snapshot(FORMAT_VERSION, gaps=(gap,)), report)
+        self._options.outputs().write_files(Snapshot(FORMAT_VERSION, gaps=(gap,)), report)
 
     def _exit_as_the_job_did(self) -> NoReturn:
         self._read_news(0)
@@ -258,6 +293,15 @@ class _Wrapper:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
             os.kill(os.getpid(), -status)
         os._exit(status if status >= 0 else 128 - status)
+
+
+def _say(line: str) -> None:
+    """Unlike `complain`, it leaves a standard error that is full as it is, for the job to find."""
+    from rankle.knowledge import secrets
+    from rankle.model.wording import printable
+
+    with contextlib.suppress(OSError):
+        os.write(2, os.fsencode(f"rankle: {printable(secrets.mask(line))}\n"))
 
 
 def _callers_environment() -> dict[str, str]:
@@ -275,10 +319,12 @@ def _execute(command: Sequence[str], environment: dict[str, str]) -> NoReturn:
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
+            import shutil
+
             script = shutil.which(command[0]) or command[0]
             os.execve("/bin/sh", ["sh", script, *command[1:]], environment)
     except (OSError, ValueError) as error:
         missing = isinstance(error, FileNotFoundError | ValueError)
         reason = "command not found" if missing else getattr(error, "strerror", error)
-        os.write(2, os.fsencode(f"rankle: {command[0]}: {reason}\n"))
+        _say(f"{command[0]}: {reason}")
         os._exit(127 if missing else 126)

@@ -1,0 +1,354 @@
+"""The subcommands of `rankle`. Each imports what it needs, so that `--help` is instant."""
+
+import signal
+from typing import Annotated, Any
+
+import typer
+
+from rankle.model.errors import RankleError
+
+_HELP = """Says why a distributed training job hung or crashed: which rank, thread and line.
+
+\b
+Examples:
+  rankle attach PID --html hang.html
+  rankle run -- torchrun --nproc-per-node=8 train.py
+  rankle explain slurm-1234.out
+"""
+
+app = typer.Typer(
+    help=_HELP,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+JsonOption = Annotated[
+    str | None,
+    typer.Option("--json", metavar="FILE", help="Write the report as JSON; - is standard output."),
+]
+HtmlOption = Annotated[
+    str | None,
+    typer.Option("--html", metavar="FILE", help="Write the report as one page, to share."),
+]
+MarkdownOption = Annotated[
+    str | None,
+    typer.Option("--markdown", metavar="FILE", help="Write the report for a bug tracker."),
+]
+SaveOption = Annotated[
+    str | None,
+    typer.Option("--save", metavar="FILE", help="Save the snapshot, for `rankle explain`."),
+]
+StacksOption = Annotated[
+    bool, typer.Option("--stacks", help="Also show every finding and the stack of every thread.")
+]
+FolderOption = Annotated[
+    str, typer.Option(metavar="DIR", help="Where each incident's folder goes.")
+]
+SanitizeOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="thread", help="Run the job's Python under ThreadSanitizer, to find races."
+    ),
+]
+RuntimeOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="The libtsan.so to use, instead of looking for one."),
+]
+
+
+def _wants_sanitizer(sanitize: str | None, runtime: str | None) -> bool:
+    if sanitize not in (None, "thread"):
+        raise RankleError(f"--sanitize takes `thread`, not `{sanitize}`")
+    if runtime and not sanitize:
+        raise RankleError("--sanitizer-runtime needs --sanitize thread")
+    return bool(sanitize)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rankle {version('rankle')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+@app.command()
+def attach(
+    pids: Annotated[
+        list[int] | None,
+        typer.Argument(metavar="[PID]...", help="The job's launcher, or any of its ranks."),
+    ] = None,
+    slurm: Annotated[str | None, _text("JOBID", "Reach a Slurm job's nodes, with srun.")] = None,
+    hosts: Annotated[str | None, _text("NODES", "Reach such as 'node[01-64]', over ssh.")] = None,
+    via: Annotated[
+        str | None, _text("TEMPLATE", "Reach --hosts with this, such as 'docker exec {host}'.")
+    ] = None,
+    kube: Annotated[str | None, _text("SELECTOR", "Reach the pods with these labels.")] = None,
+    ray: Annotated[bool, typer.Option("--ray", help="Reach the nodes of a Ray cluster.")] = False,
+    match: Annotated[
+        str | None,
+        _text("TEXT", "Choose the job by its command, its address, or a variable's NAME=VALUE."),
+    ] = None,
+    deadline: Annotated[float, _text("SECONDS", "How long a node has for each answer.")] = 20,
+    remote_rankle: Annotated[
+        str | None, _text("COMMAND", "How Rankle is started on the nodes.")
+    ] = None,
+    ssh_options: Annotated[str | None, _text("OPTIONS", "Such as '-F FILE -l USER'.")] = None,
+    namespace: Annotated[str | None, _text("NAME", "That of the pods.")] = None,
+    container: Annotated[str | None, _text("NAME", "The job's container in each pod.")] = None,
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
+    json: JsonOption = None,
+    save: SaveOption = None,
+    stacks: StacksOption = False,
+) -> None:
+    """Diagnose a running job, here or across a cluster. It is only read, and is left as it was.
+
+    \b
+    Examples:
+      rankle attach "$(pgrep -of torchrun)" --save hang.rankle
+      rankle attach --slurm 1234
+      rankle attach --hosts 'node[01-64]' --match train.py
+    """
+    from rankle import api
+    from rankle.cluster.reach import Reach
+    from rankle.output import Outputs, progress
+
+    outputs = Outputs(json, save, stacks, html, markdown)
+    reach = Reach(slurm, hosts, via, kube, ray, namespace, container, ssh_options, deadline)
+    engine = reach.engine()
+    if engine and pids:
+        raise RankleError("a pid means nothing on other nodes; choose the job with --match")
+    if not engine and (match or remote_rankle):
+        raise RankleError(
+            "--match and --remote-rankle need --slurm, --hosts, --via, --kube or --ray"
+        )
+    if not (engine or pids):
+        raise RankleError("give the job's PID, or one of --slurm, --hosts, --via, --kube and --ray")
+    # Ctrl-Z at the wrong moment would keep a thread of the job paused along with us.
+    signal.signal(signal.SIGTSTP, signal.SIG_IGN)
+    with progress("looking at the job..."):
+        if engine:
+            from rankle.cluster.capture import capture_cluster
+
+            snapshot = capture_cluster(engine, deadline, match, remote_rankle)
+        else:
+            snapshot = api.capture(*pids or ())
+    raise typer.Exit(outputs.deliver(snapshot, api.diagnose(snapshot)))
+
+
+@app.command(hidden=True)
+def collect(request: str) -> None:
+    """Answer `rankle attach` for this node."""
+    from rankle.cluster import collector
+
+    collector.collect(request)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="The job's launch command.")
+    ],
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Leave a stuck job running, for a debugger.")
+    ] = False,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Also end a job that stalls for this long."),
+    ] = None,
+    folder: FolderOption = "rankle-incidents",
+    preload: Annotated[
+        bool, typer.Option(help="Load Rankle's small library into the job, to catch crashes.")
+    ] = True,
+    sanitize: SanitizeOption = None,
+    sanitizer_runtime: RuntimeOption = None,
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
+    json: JsonOption = None,
+    save: SaveOption = None,
+    stacks: StacksOption = False,
+) -> None:
+    """Run a job under watch, and diagnose a hang or a crash as it happens.
+
+    Exits with the job's own status, or with 124 if it ended a stuck job.
+
+    Example: rankle run -- torchrun --nproc-per-node=8 train.py
+    """
+    from rankle.watch import wrapper
+    from rankle.watch.options import Options
+
+    if timeout is not None and not timeout > 0:
+        raise RankleError("--timeout must be a positive number of seconds")
+    sanitizes = _wants_sanitizer(sanitize, sanitizer_runtime)
+    options = Options(folder, keep, timeout, preload, sanitizes, sanitizer_runtime)
+    options = options._replace(json=json, save=save, stacks=stacks, html=html, markdown=markdown)
+    options.outputs()
+    wrapper.run(command, options)
+
+
+@app.command()
+def explain(
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PATH...", help="Files, folders, archives, or - for standard input."
+        ),
+    ],
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
+    json: JsonOption = None,
+    save: SaveOption = None,
+    stacks: StacksOption = False,
+) -> None:
+    """Diagnose from saved snapshots, logs, stack dumps, recorder dumps or cores.
+
+    Example: rankle explain slurm-1234.out stacks/
+    """
+    from rankle import api
+    from rankle.output import Outputs, progress
+
+    outputs = Outputs(json, save, stacks, html, markdown)
+    outputs.spare(paths)
+    with progress("reading..."):
+        snapshot = api.load(*paths)
+    raise typer.Exit(outputs.deliver(snapshot, api.diagnose(snapshot)))
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def hunt(
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="The job's launch command.")
+    ] = None,
+    runs: Annotated[
+        int | None, typer.Option(metavar="N", help="Disturbed runs; 100 if no limit is given.")
+    ] = None,
+    seconds: Annotated[
+        float | None, typer.Option(metavar="S", help="A time budget for the whole hunt.")
+    ] = None,
+    until_failure: Annotated[
+        bool, typer.Option("--until-failure", help="End the search at the first failure.")
+    ] = False,
+    baseline: Annotated[
+        int, typer.Option(metavar="N", help="Also measure N undisturbed runs.", show_default=False)
+    ] = 0,
+    narrow: Annotated[
+        bool, typer.Option(help="After the search, find the window of each failure.")
+    ] = True,
+    seed: Annotated[int | None, typer.Option(metavar="K", help="Seeds the whole search.")] = None,
+    replay: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Repeat one saved seed in every run.")
+    ] = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Go on with the hunt in this folder.")
+    ] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="A run that stalls for this long has failed."),
+    ] = None,
+    folder: FolderOption = "rankle-incidents",
+    sanitize: SanitizeOption = None,
+    sanitizer_runtime: RuntimeOption = None,
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
+    json: JsonOption = None,
+    save: SaveOption = None,
+    stacks: StacksOption = False,
+) -> None:
+    """Make a rare failure frequent, and find the window of the race behind it.
+
+    Ctrl-C prints what has been found.
+
+    Example: rankle hunt --runs 50 -- pytest tests/test_engine.py
+    """
+    from rankle.hunt import loop
+    from rankle.hunt.options import HuntOptions
+    from rankle.output import Outputs
+
+    options = HuntOptions(
+        runs=runs,
+        seconds=seconds,
+        until_failure=until_failure,
+        baseline=baseline,
+        seed=seed,
+        narrow=narrow,
+        timeout=timeout,
+        folder=folder,
+        resume=resume,
+        replay=replay,
+        sanitize=_wants_sanitizer(sanitize, sanitizer_runtime),
+        sanitizer_runtime=sanitizer_runtime,
+    )
+    raise typer.Exit(loop.hunt(command or [], options, Outputs(json, save, stacks, html, markdown)))
+
+
+@app.command()
+def fuzz(
+    backend: Annotated[
+        str, typer.Option(metavar="NAME", help="torch, torch:nccl, horovod, horovod:mpi or mpi.")
+    ],
+    ranks: Annotated[int, typer.Option(metavar="N", help="How many ranks to start here.")] = 2,
+    seconds: Annotated[
+        float, typer.Option(metavar="S", help="A time budget, shrinking included.")
+    ] = 60,
+    seed: Annotated[int | None, typer.Option(metavar="K", help="Seeds the programs.")] = None,
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The interpreter that has the backend.")
+    ] = None,
+    until_failure: Annotated[
+        bool, typer.Option("--until-failure", help="End once the first failure is reduced.")
+    ] = False,
+    folder: FolderOption = "rankle-incidents",
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
+    json: JsonOption = None,
+    save: SaveOption = None,
+    stacks: StacksOption = False,
+) -> None:
+    """Search sequences of collectives for crashes, hangs and wrong results.
+
+    Example: rankle fuzz --backend horovod --seconds 300 --python ~/horovod/bin/python
+    """
+    from rankle.fuzz import command
+    from rankle.fuzz.backends import backend_named
+    from rankle.output import Outputs
+
+    options = command.FuzzOptions(ranks, seconds, seed, python, until_failure, folder)
+    raise typer.Exit(
+        command.fuzz(backend_named(backend), options, Outputs(json, save, stacks, html, markdown))
+    )
+
+
+@app.command()
+def doctor(
+    html: HtmlOption = None,
+    markdown: MarkdownOption = None,
+    json: JsonOption = None,
+    save: SaveOption = None,
+) -> None:
+    """Say what works on this machine, and how to mend what does not.
+
+    Example: srun rankle doctor
+    """
+    from rankle.doctor import examine
+    from rankle.model.snapshot import FORMAT_VERSION, Snapshot
+    from rankle.output import Outputs
+
+    outputs, report = Outputs(json, save, False, html, markdown), examine()
+    raise typer.Exit(outputs.deliver(Snapshot(FORMAT_VERSION, gaps=report.gaps), report))
