@@ -73,7 +73,7 @@ ASKING = {
     "read-from-stdout": ("import os; os.write(1, b'ask'); exit(os.read(1, 9) != b'x\\n')", "x\n"),
     "dev-tty": ("print('ask'); exit(open('/dev/tty').readline() != 'x\\n')", "x\n"),
     "getpass": ("import getpass; exit(getpass.getpass('ask') != 'x')", "x\n"),
-    "pdb": ("x = 1; print('ask'); breakpoint(); exit(x)", "!x = 0\nc\n"),
+    "pdb": ("x = 1\nprint('ask')\nbreakpoint()\nx += 0\nexit(x)", "!x = 0\nc\n"),
 }
 
 

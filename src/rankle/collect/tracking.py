@@ -22,7 +22,7 @@ _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _MOST_WATCHED_EXITS = 512
 _LONGEST_REOPENING = 60.0
 _COPY_SECONDS = 3.0
-_BRIEF_SECONDS = 0.25
+_BRIEF_SECONDS, _BRIEF_FORK_SECONDS = 0.25, 1.0
 """A child that lives no longer is not worth reading."""
 
 
@@ -205,7 +205,8 @@ class Tracker:
             tracked.is_copy = tracked.passive = True
             tracked.reopen_at = now + _COPY_SECONDS
         elif stat.parent in self.alive:
-            tracked.reopen_at = now + _BRIEF_SECONDS - stat.age
+            unread_for = (_BRIEF_FORK_SECONDS if stat.forked else _BRIEF_SECONDS) - stat.age
+            tracked.reopen_at, tracked.passive = now + unread_for, unread_for > 0
         if len(self.alive) <= _MOST_WATCHED_EXITS:
             with contextlib.suppress(OSError, AttributeError):
                 tracked.pidfd = os.pidfd_open(stat.pid)

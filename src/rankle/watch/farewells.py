@@ -22,8 +22,9 @@ def introduce(tracker: Tracker, exits: Sequence[Message], now: float) -> set[int
 
     All are taken together, because a child's message comes before its parent's.
     """
-    senders = {message.pid: message for message in exits}
-    for pid in {message.farewell.parent for message in exits} - {tracker.root, *senders}:
+    # A fork that ends well has nothing to add, and its variables are only its parent's.
+    senders = {each.pid: each for each in exits if each.number or not each.farewell.forked}
+    for pid in {each.farewell.parent for each in senders.values()} - {tracker.root, *senders}:
         _read_with_ancestors(tracker, pid, now)
     leaving: dict[int, Tracked] = {}
     for pid, message in senders.items():
