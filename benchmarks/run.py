@@ -88,8 +88,12 @@ def detection():
     print(f"seconds from the last progress to exit, over {len(delays)} faults: {spread(delays)}")
 
 
+def clocks():
+    return numpy.array([time.perf_counter(), sum(os.times()[2:4])])
+
+
 def seconds_for(command, destination):
-    """From start to exit. `cat` reads the pipe or the terminal."""
+    """From start to exit, and on a CPU. `cat` reads the pipe or the terminal."""
     with tempfile.TemporaryDirectory() as folder:
         if destination == "file":
             source, output = os.open(os.devnull, os.O_RDONLY), tempfile.mkstemp(dir=folder)[0]
@@ -98,9 +102,9 @@ def seconds_for(command, destination):
         quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
         with subprocess.Popen(["cat"], stdin=source, **quiet):
             try:
-                began = time.perf_counter()
+                began = clocks()
                 subprocess.run(command, stdout=output, stderr=output, cwd=folder, check=True)
-                return time.perf_counter() - began
+                return clocks() - began
             finally:
                 os.close(source)
                 os.close(output)
@@ -113,13 +117,14 @@ def overhead():
         plain = [sys.executable, Path(__file__).absolute().parent / "busy_jobs.py", name]
         commands = plain, [tool("rankle"), "run", "--", *plain]
         for destination in BUSY_JOBS[name]:
-            times = numpy.zeros((RUN_PAIRS, 2))
+            times = numpy.zeros((RUN_PAIRS, 2, 2))
             for pair in range(RUN_PAIRS):
                 for side in (pair % 2, 1 - pair % 2):
                     times[pair, side] = seconds_for(commands[side], destination)
-            alone, watched = numpy.median(times, axis=0)
+            (alone, cpu), (watched, all_cpu) = numpy.median(times, axis=0)
             print(f"{name}, to a {destination}: {alone:.2f} s, watched {watched:.2f} s; ", end="")
-            print(f"ratio {spread(times[:, 1] / times[:, 0])}", flush=True)
+            print(f"ratio {spread(times[:, 1, 0] / times[:, 0, 0])}; ", end="")
+            print(f"CPU {cpu:.2f} s, with Rankle's {all_cpu:.2f} s", flush=True)
 
 
 MEASURES = {each.__name__: each for each in (steps, watcher, detection, overhead)}
