@@ -79,7 +79,7 @@ def watcher():
 
 def detection():
     delays = []
-    for fault in faults.DEADLOCKS:
+    for fault in faults.PERMANENT:
         command = jobs.watched(jobs.torchrun(fault.script, ranks=fault.ranks))
         with tempfile.TemporaryDirectory() as folder, jobs.Job(command, folder) as job:
             assert job.finish()[0] == 124

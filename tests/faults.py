@@ -55,6 +55,8 @@ FAULTS = [
     Fault("swallowed_exception", 2, "deadlock", "swallowed-exception", (1,), ("ValueError: bad",)),
 ]
 DEADLOCKS = [fault for fault in FAULTS if fault.verdict == "deadlock"]
+# A process outside the job could still set that key.
+PERMANENT = [fault for fault in DEADLOCKS if fault.code != "store-key-unset"]
 
 
 def script_of(fault):

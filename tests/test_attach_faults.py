@@ -2,7 +2,7 @@
 
 import pytest
 from debuggers import dump_ranks
-from faults import FAULTS, script_of, text_of
+from faults import FAULTS, PERMANENT, script_of, text_of
 from jobs import torchrun
 
 import rankle
@@ -18,6 +18,7 @@ def test_fault_is_diagnosed_live_and_dumps_of_it_blame_nobody_else(start, fault)
     snapshot, report = job.settle(fault.code, waiting=fault.waiting)
     fault.check(report)
     assert len(report.findings) == 1
+    assert fault in PERMANENT or not report.findings[0].permanent
     assert not rankle.diagnose(job.glance()).gaps
     for folder in dump_ranks(snapshot, job.folder, with_gdb=fault.script in DUMPED_BY_GDB):
         findings = rankle.diagnose(rankle.load(folder)).findings

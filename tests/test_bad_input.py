@@ -61,7 +61,8 @@ def test_rank_that_is_already_traced(start):
     report = rankle.diagnose(job.glance())
     assert report.verdict == "stall"
     assert report.findings[0].places[0].function == "compute_with_gil"
-    assert "is tracing it" in report.gaps[0].why
+    # Where the kernel samples a running thread, no tracing is needed and nothing is missed.
+    assert report.stacks[0].native or "is tracing it" in report.gaps[0].why
 
 
 @pytest.fixture

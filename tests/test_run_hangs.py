@@ -1,17 +1,18 @@
 """`rankle run` on jobs that hang, and on jobs that only seem to."""
 
+import os
 import signal
 import sys
 
 import pytest
-from faults import DEADLOCKS, script_of
-from jobs import python, torchrun, wait_until, watched
+from faults import PERMANENT, script_of
+from jobs import SCENARIOS, python, torchrun, wait_until, watched
 
 import rankle
 
 
 # The tests of attach diagnose each of them, and `run` shares that code.
-@pytest.mark.parametrize("fault", DEADLOCKS[::2], ids=script_of)
+@pytest.mark.parametrize("fault", PERMANENT[::2], ids=script_of)
 def test_deadlock_is_reported_and_ended(start, fault):
     job = start(watched(torchrun(fault.script, ranks=fault.ranks)))
     status, report = job.finish()
@@ -76,6 +77,24 @@ def test_script_that_waits_for_a_sleeping_child_holds_nobody_up(start):
     job = start(watched(["sh", "-c", "sleep 20; true"]))
     assert job.finish()[0] == 0
     assert job.output() == ""
+
+
+def test_deadlock_with_a_way_out_is_reported_and_left_to_take_it(start):
+    program = """if True:
+        import signal, stage, threading
+        gate = threading.Lock()
+        signal.signal(signal.SIGUSR1, lambda *_: gate.release())
+        with gate:
+            stage.ready()
+            gate.acquire()
+    """
+    job = start(watched([sys.executable, "-c", program]), environment={"PYTHONPATH": SCENARIOS})
+    [pid] = job.wait_ready()
+    wait_until(lambda: "left running" in job.output(), "the report")
+    assert "this may yet end: rank 0 has a handler for SIGUSR1" in job.output()
+    os.kill(pid, signal.SIGUSR1)
+    status, report = job.finish()
+    assert (status, report.verdict) == (0, "healthy")
 
 
 def test_timeout_ends_a_stall(start):

@@ -29,6 +29,9 @@ WAYS_OUT = {
     "timer_kills_child": ("timer", "has a time-out"),
     "parent_gives_up": ("supervisor", "may end it and go on"),
     "script_retries": ("supervisor", "may end it and go on"),
+    "log_handler_breaks_cycle": ("thread", "in `heartbeat`"),
+    "flock_freed_by_keeper": ("thread", "in `keeper`"),
+    "named_lock_posted": ("unwatched", "not every way out"),
     "spin_on_clock": ("unwatched", "spins for cannot be read"),
 }
 ON_EVERY_PYTHON = ("handler_opens_gate", "lease_expires", "callback_opens_gate")

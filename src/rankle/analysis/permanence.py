@@ -164,14 +164,21 @@ class Permanence:
     def _enders(self, actor: Actor) -> list[Node]:
         """Who could end the wait by ending or interrupting its process."""
         process, main = actor.process, self._job.main_in(actor.process)
-        enders: list[Node] = [guardian] if (guardian := self._guardian(process)) else []
+        enders: list[Node] = []
+        if guardian := self._guardian(process):
+            is_awaited = main and main.thread.holds_exit and guardian.process.pid == process.parent
+            is_patient = is_awaited and guardian.thread.is_bounded and _only_polls(guardian)
+            enders += self._interrupters(guardian.process) if is_patient else [guardian]
         # While the GIL is kept, no other thread of the process gets to run Python.
         if actor.wait_kind is WaitKind.GIL or actor.thread.gil is Gil.HOLDS:
             return enders
-        enders += self._crowd_of(process, "interrupt", lambda each: each.thread.may_interrupt)
+        enders += self._interrupters(process)
         if main and not (actor.thread.holds_exit and _only_polls(main)):
             enders.append(main)
         return enders
+
+    def _interrupters(self, process: Process) -> list[Node]:
+        return self._crowd_of(process, "interrupt", lambda each: each.thread.may_interrupt)
 
     def _guardian(self, process: Process) -> Actor | None:
         """The main thread that answers for a rank's child. A fork server only passes it on."""

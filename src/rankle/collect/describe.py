@@ -16,6 +16,7 @@ from rankle.collect.mpi_calls import MpiCalls
 from rankle.collect.releasers import Releasers
 from rankle.collect.sampling import Watch, WatchedThread
 from rankle.collect.source import with_source
+from rankle.collect.target import Target
 from rankle.collect.torch_state import TorchState, microbatches
 from rankle.collect.waits import Waits
 from rankle.knowledge import catalog, cpython, mpi, secrets, torch
@@ -57,7 +58,7 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
     mpi_calls = MpiCalls(watch, member.rank or 0)
     threads = []
     known = target.thread_objects().items()
-    awaited_at_exit = {ident for ident, each in known if each.attribute("_daemonic").integer() == 0}
+    lasting = {ident for ident, each in known if each.attribute("_daemonic").integer() == 0}
     for watched in watch.threads.values():
         name = target.thread_name(watched.state)
         own_name = watched.last.name if watched.last.name != member.stat.name else ""
@@ -75,7 +76,8 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
             raised=_raised(watch, watched, suspended),
         )
         thread = _with_prospects(thread, watch, watched, waits.releasers[watch.pid])
-        if watched.state and watched.state.ident in awaited_at_exit:
+        is_main = watched.tid == watch.pid
+        if _is_joined(target) if is_main else watched.state and watched.state.ident in lasting:
             thread = replace(thread, holds_exit=True)
         call = catalog.call_of(thread)
         # A library's own threads use MPI in ways that only that library's module knows.
@@ -140,6 +142,15 @@ def _history(
         why, remedy = f"the recorder of PyTorch {version} has an unknown layout", "update Rankle"
     gap = Gap(f"collective history of {name_of(member)}", f"{why}, so stacks were used", remedy)
     return None, [gap] if initialised else []
+
+
+def _is_joined(target: Target) -> bool:
+    """Whether it is a child of `multiprocessing` that its parent waits for at exit."""
+    module = target.modules.get("multiprocessing.process")
+    if not (module and module.attribute("_parent_process")):
+        return False
+    daemon = module.attribute("_current_process", "_config").by_name().get("daemon")
+    return not (daemon and daemon.integer())
 
 
 def _has_timer(pid: int) -> bool:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rankle.collect import procfs, sockets
 from rankle.collect.releasers import Releasers
 from rankle.collect.sampling import Watch, WatchedThread
-from rankle.knowledge import secrets
+from rankle.knowledge import catalog, secrets
 from rankle.model.snapshot import Link
 from rankle.model.threads import Party, Wait, WaitKind
 
@@ -53,6 +53,14 @@ class OpenFiles:
             return replace(wait, outside=_outside_lock_holder(watch.pid, path))
         ends = [(other, number) for other, number, _ in takers]
         wait = self._with_users(wait, ends, thread)
+        sharers = (
+            each.party
+            for other, *_ in holders
+            if other is not watch and all(other is not taker for taker, _ in ends)
+            for each in other.threads.values()
+            if not catalog.rests(each.python, each.native)
+        )
+        wait = replace(wait, bystanders=(*wait.bystanders, *sharers))
         # A thread can wait for a lock that it holds itself, through another descriptor.
         if any(o is watch and thread.party in self._releasers[o.pid].using(n) for o, n in ends):
             return replace(wait, parties=(thread.party, *wait.parties))

@@ -1,5 +1,6 @@
 """Waits on futexes: mutexes, Python's locks, and the events, queues and joins built on those."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain, islice
@@ -18,7 +19,7 @@ from rankle.model.threads import Frame, Wait, WaitKind
 
 _LOCK, _RLOCK, _SEMLOCK = "_thread.lock", "_thread.RLock", "_multiprocessing.SemLock"
 # In these, and in a SimpleQueue, the first member is what a waiter sleeps on, or points to that.
-_HANDLE, _RLOCK_OWNER, _SEMLOCK_MOST = 16, 24, 36
+_HANDLE, _RLOCK_OWNER, _SEMLOCK_MOST, _SEMLOCK_NAME = 16, 24, 36, 48
 _PRIVATE = 128
 
 
@@ -163,6 +164,16 @@ class FutexWait:
         parent = self._releasers.get(stat.parent) if stat.forked else None
         return parent.holders.in_block(lock.address)[1] if parent else None
 
+    def _unwatched_sharer(self, identity: tuple[str, int] | None) -> str | None:
+        """The job may have been taken to begin below the process that made the semaphore."""
+        top = self._watch.pid
+        while (parent := procfs.stat(top).parent) in self._watches:
+            top = parent
+        with contextlib.suppress(OSError):
+            if any(mapping.file_id == identity for mapping in procfs.mappings(parent)):
+                return f"process {parent}, which is outside the job"
+        return None
+
     def _shared(self, lock: Object) -> Wait:
         """A semaphore of `multiprocessing`. Its file identifies it across processes."""
         identity = _semaphore_file(self._watch, lock)
@@ -183,8 +194,11 @@ class FutexWait:
             for pid, watch in self._watches.items()
             if any(mapping.file_id == identity for mapping in watch.target.space.mappings)
         ]
+        what = self._label(subject, subject.type_name().rpartition(".")[2])
+        # A lock that no block holds serves as a signal, which anyone who has its name can give.
+        is_open = is_lock and bool(lock.word(_SEMLOCK_NAME))
         return self._own.listed(
-            Wait(WaitKind.EVENT, self._label(subject, subject.type_name().rpartition(".")[2])),
+            Wait(WaitKind.EVENT, what, outside=self._unwatched_sharer(identity), unread=is_open),
             self._thread,
             parties=[each[0] for each in sharers if each and each[0].tid == each[0].pid],
             helpers=list(chain.from_iterable(sharers)),

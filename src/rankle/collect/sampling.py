@@ -76,6 +76,8 @@ class WatchedThread:
     python: tuple[Frame, ...] = ()
     native: tuple[Frame, ...] = ()
     spins: bool = False
+    among: int = 1
+    """How many Python threads share the time that reading their objects may take."""
 
     @property
     def party(self) -> Party:
@@ -105,7 +107,7 @@ class WatchedThread:
     @cached_property
     def reach(self) -> Reach:
         frames = self.state.frames if self.state else []
-        return Reach(frames, frames[: self.own_depth])
+        return Reach(frames, frames[: self.own_depth], self.among)
 
     @property
     def own_depth(self) -> int:
@@ -162,6 +164,7 @@ class Watch:
         shared = Memo[tuple[Frame, ...], tuple[Frame, ...]](lambda stack: stack)
         for thread in self.threads.values():
             frames = thread.state.frames if thread.state else []
+            thread.among = 1 if thread.tid == self.pid else max(1, len(self._by_ident))
             thread.python = shared(tuple(frame.described for frame in frames))
 
     def end(self) -> None:

@@ -174,4 +174,4 @@ class Thread(Record, frozen=True):
     is_bounded: bool = False
     """All the code that it can come to was followed, so it does only what the snapshot says."""
     holds_exit: bool = False
-    """Its process cannot exit normally before it has ended."""
+    """Its process, or for a main thread the parent, cannot exit normally before it has ended."""

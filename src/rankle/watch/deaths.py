@@ -13,7 +13,7 @@ from rankle.collect.describe import bare_process
 from rankle.collect.observe import observe
 from rankle.collect.source import with_source
 from rankle.collect.tracking import Tracked, Tracker, out_of_memory_kills
-from rankle.knowledge import cpython, mpi, secrets
+from rankle.knowledge import cpython, mpi
 from rankle.knowledge.framework import any_at
 from rankle.model.endings import Crash, Ending
 from rankle.model.errors import RankleError
@@ -159,9 +159,7 @@ class Deaths:
         if account.status in (None, -9) and None not in kills:
             ending = replace(ending, out_of_memory=kills[0] != kills[1])
         process = bare_process(member, State.EXITED)
-        account.process = secrets.masked(
-            replace(process, exit_status=account.status, ending=ending)
-        )
+        account.process = replace(process, exit_status=account.status, ending=ending)
         account.tracebacks = Tracebacks()
         if member.role is Role.RANK and account.failed:
             self._failed_at, self.mended = account.at, False

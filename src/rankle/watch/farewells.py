@@ -58,7 +58,7 @@ def _read_with_ancestors(tracker: Tracker, pid: int, now: float) -> None:
 def _unseen(message: Message) -> Tracked:
     farewell = message.farewell
     name = os.path.basename(farewell.arguments[0]) if farewell.arguments else ""
-    stat = Stat(message.pid, name[:15], "Z", farewell.parent, farewell.forked, 0.0, 1, 0, 0)
+    stat = Stat(message.pid, name[:15], "Z", farewell.parent, farewell.forked, 0.0, 0.0, 1, 0, 0)
     uptime_then = stat.age - (time.time() - farewell.born)
     stat = replace(stat, started=int(uptime_then * _TICKS_PER_SECOND))
     return Tracked(Member(stat), farewell.born)

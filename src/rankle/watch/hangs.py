@@ -11,7 +11,7 @@ from rankle.analysis.diagnose import diagnose
 from rankle.analysis.permanence import LATE_RANK_SECONDS
 from rankle.collect.observe import observe
 from rankle.collect.tracking import Tracked, Tracker
-from rankle.knowledge import preloads
+from rankle.knowledge import preloads, secrets
 from rankle.model.errors import RankleError
 from rankle.model.escapes import CLOSED, NOTEWORTHY, Escape, Escapes
 from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
@@ -36,6 +36,12 @@ class Sighting:
     snapshot: Snapshot
     report: Report
     should_end: bool = False
+
+
+def sighting_of(snapshot: Snapshot) -> Sighting:
+    """All that a watcher has seen passes through here, and so is masked."""
+    snapshot = secrets.masked(snapshot)
+    return Sighting(snapshot, diagnose(snapshot))
 
 
 @dataclass(frozen=True)
@@ -209,8 +215,7 @@ class Hangs:
         snapshot = self._observe(quiet, may_pause=may_pause)
         if snapshot and self._joint:
             snapshot = self._joint.gather(snapshot)
-        snapshot = snapshot and replace(snapshot, quiet_for=round(quiet_for, 1))
-        return Sighting(snapshot, diagnose(snapshot)) if snapshot else None
+        return sighting_of(replace(snapshot, quiet_for=round(quiet_for, 1))) if snapshot else None
 
     def _observe(self, quiet: list[Tracked], *, may_pause: bool) -> Snapshot | None:
         # A command may hold several jobs at once. Then the one that is quiet is looked at.

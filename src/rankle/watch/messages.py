@@ -11,9 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rankle.model.snapshot import Gap
-from rankle.watch.library import Listener as Listener
-from rankle.watch.library import find_library
-from rankle.watch.library import watched_environment as watched_environment
+from rankle.watch.library import Listener, find_library
 
 if TYPE_CHECKING:
     from rankle.collect.target import Target

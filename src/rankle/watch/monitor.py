@@ -5,15 +5,13 @@ import select
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from rankle.analysis.diagnose import diagnose
 from rankle.collect.deadline import for_each
 from rankle.collect.job import STEP_SECONDS
 from rankle.collect.tracking import Tracked, Tracker
-from rankle.model.snapshot import Snapshot
 from rankle.watch.comparer import Comparer
 from rankle.watch.deaths import Deaths
 from rankle.watch.farewells import introduce
-from rankle.watch.hangs import Hangs, Patience, Sighting
+from rankle.watch.hangs import Hangs, Patience, Sighting, sighting_of
 from rankle.watch.joint import Joint
 from rankle.watch.library import Listener
 from rankle.watch.messages import Kind, Message, receive
@@ -21,10 +19,6 @@ from rankle.watch.messages import Kind, Message, receive
 _TICK_SECONDS = 1.0
 _YOUNG_TICK_SECONDS = 0.25
 _YOUNG_SECONDS = 10.0
-
-
-def sighting_of(snapshot: Snapshot) -> Sighting:
-    return Sighting(snapshot, diagnose(snapshot))
 
 
 class Monitor:

@@ -14,10 +14,11 @@ from rankle.model.escapes import Escape
 from rankle.model.report import Verdict
 from rankle.output import complain
 from rankle.watch.ending import end_descendants
-from rankle.watch.hangs import Patience, Sighting, identity
+from rankle.watch.hangs import Patience, Sighting, identity, sighting_of
 from rankle.watch.incidents import keep_incident, report_text
-from rankle.watch.messages import INTERRUPT, Listener
-from rankle.watch.monitor import Monitor, sighting_of
+from rankle.watch.library import Listener
+from rankle.watch.messages import INTERRUPT
+from rankle.watch.monitor import Monitor
 
 _RESPONSE_SECONDS = 3.0
 # A test's limit on the processes that it starts is there to fail it, and says nothing of why.

@@ -18,9 +18,9 @@ from rankle.model.snapshot import FORMAT_VERSION, Snapshot
 from rankle.watch.ending import end_descendants
 from rankle.watch.forking import adopt_orphans
 from rankle.watch.guard import Stop
-from rankle.watch.hangs import OWNED, Patience, Sighting, overdue
-from rankle.watch.messages import Listener, watched_environment
-from rankle.watch.monitor import Monitor, sighting_of
+from rankle.watch.hangs import OWNED, Patience, Sighting, overdue, sighting_of
+from rankle.watch.library import Listener, watched_environment
+from rankle.watch.monitor import Monitor
 from rankle.watch.race_log import RaceLog
 from rankle.watch.sanitizing import Sanitizer
 

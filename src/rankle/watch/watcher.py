@@ -19,12 +19,13 @@ from rankle.output import complain, show
 from rankle.packing import Unpacker
 from rankle.render.phrases import location
 from rankle.watch.ending import end_job
-from rankle.watch.hangs import Patience, Sighting, identity
+from rankle.watch.hangs import Patience, Sighting, identity, sighting_of
 from rankle.watch.incidents import keep_incident, report_text
 from rankle.watch.joint import Notice
+from rankle.watch.library import Listener
 from rankle.watch.meeting import polls
-from rankle.watch.messages import NO_LIBRARY, Listener, preload_library
-from rankle.watch.monitor import Monitor, sighting_of
+from rankle.watch.messages import NO_LIBRARY, preload_library
+from rankle.watch.monitor import Monitor
 from rankle.watch.options import ENDED_BY_RANKLE, SNAPSHOT_TAKEN, STOPPING_SIGNALS, Options
 from rankle.watch.relay import Channel
 from rankle.watch.suspension import Suspension
@@ -275,8 +276,8 @@ class Watcher:
         return sighting_of(replace(sighting.snapshot, gaps=(*sighting.snapshot.gaps, gap)))
 
     def _keep(self, sighting: Sighting, more_files: Mapping[str, bytes] | None = None) -> str:
-        def tail() -> bytes:
-            return b"".join(channel.tail() for channel in self._channels)
+        def tail() -> list[bytes]:
+            return [channel.tail() for channel in self._channels]
 
         folder = self._options.folder
         return keep_incident(folder, sighting.snapshot, sighting.report, tail, more_files)

@@ -9,6 +9,7 @@ import builtins
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
+from functools import cached_property
 
 from rankle.collect.cpython import contents
 from rankle.collect.cpython.code import Code
@@ -20,6 +21,7 @@ _MOST_FOR_ONE = 800
 _MOST_FOR_ALL, _MORE_FOR_EACH = 4000, 40
 _INERT = {"", "str", "bytes", "float", "bool", "NoneType", "bytearray", "range", "object"}
 _INERT |= {"Tensor", "Parameter", "numpy.ndarray", "datetime.datetime", "datetime.timedelta"}
+_REFERENT = 16
 _FILES = ("_io.FileIO", "socket", "_socket.socket")
 _SUSPENDED = ("generator", "coroutine", "async_generator", "frame")
 _NEVER_CALLED_AGAIN = ("__init__", "__new__", "__post_init__", "__dict__", "__weakref__")
@@ -64,6 +66,16 @@ class Program:
             ]
         return self._lineages[its_class.address]
 
+    @cached_property
+    def own_writers(self) -> list[Object]:
+        """The user's log handlers and streams, which a thread runs if it logs or prints."""
+        logging, system = (self.modules.get(name) for name in ("logging", "sys"))
+        references = logging.attribute("_handlerList").items() if logging else []
+        writers = [reference.field(_REFERENT) for reference in references]
+        writers += [system.attribute(name) for name in ("stdout", "stderr")] if system else []
+        lineages = ((each, self.lineage(contents.class_of(each))) for each in writers)
+        return [each for each, lineage in lineages if any(a is _Author.USER for _, a in lineage)]
+
     def author_of_module(self, name: str) -> _Author:
         module = self.modules.get(name)
         file = self.members(module).get("__file__") if module else None
@@ -103,6 +115,7 @@ class Prospects:
         self._mentioned: set[str] = set()
         self._unmentioned: dict[str, list[Object]] = defaultdict(list)
         self._queue: deque[tuple[Object, bool]] = deque((each, True) for each in callables)
+        self._add(program.own_writers, True)
         for frame in frames:
             self._enter(frame)
         self._walk()
@@ -123,9 +136,9 @@ class Prospects:
 
     def _walk(self) -> None:
         self._program.allowance += _MORE_FOR_EACH
-        left = min(_MOST_FOR_ONE, self._program.allowance)
+        self._most = min(_MOST_FOR_ONE, self._program.allowance)
         seen: set[tuple[int, bool]] = set()
-        while self._queue and len(seen) < left:
+        while self._queue and len(seen) < self._most:
             value, handed_over = self._queue.popleft()
             if (value.address, handed_over) not in seen:
                 seen.add((value.address, handed_over))
@@ -221,7 +234,7 @@ class Prospects:
                 self._offer(self._program.members(each), whole=whole)
 
     def _items(self, container: Object, handed_over: bool) -> None:
-        items = contents.items(container, _MOST_FOR_ONE)
+        items = contents.items(container, max(0, 2 * self._most - len(self._queue)))
         self.is_bounded &= items is not None
         self._add(items or (), handed_over)
 

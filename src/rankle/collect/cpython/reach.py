@@ -11,7 +11,7 @@ from rankle.collect.cpython.objects import Object
 from rankle.knowledge import cpython
 
 _DEEPEST = 4
-_MOST_OBJECTS = 3000
+_MOST_OBJECTS, _FEWEST_OBJECTS, _MOST_FOR_ALL = 3000, 16, 24_000
 _LARGEST_CONTAINER = 64
 _LEAVES = {"", "str", "bytes", "int", "float", "bool", "NoneType", "code", "Tensor", "Parameter"}
 BOUND_METHODS = {"builtin_function_or_method", "builtin_method", "method"}
@@ -20,7 +20,11 @@ _PARTIAL_PARTS = (16, 24, 32)  # Its function, its arguments and its keywords.
 
 
 class Reach:
-    def __init__(self, frames: Sequence[LiveFrame], own_frames: Sequence[LiveFrame]) -> None:
+    def __init__(
+        self, frames: Sequence[LiveFrame], own_frames: Sequence[LiveFrame], among: int = 1
+    ) -> None:
+        """The more threads it is `among`, the less far it is followed."""
+        self._most = min(_MOST_OBJECTS, max(_FEWEST_OBJECTS, _MOST_FOR_ALL // among))
         self.objects: dict[int, tuple[str, Object]] = {}
         """By address, with the shortest expression that gives it in the user's code."""
         mentioned = {name for frame in frames for name in frame.code.names}
@@ -35,13 +39,13 @@ class Reach:
             self._walk(queue, mentioned)
 
     def _walk(self, queue: deque[tuple[str, Object, int]], mentioned: set[str]) -> None:
-        limit = len(self.objects) + _MOST_OBJECTS
+        limit = len(self.objects) + self._most
         while queue and len(self.objects) < limit:
             name, value, depth = queue.popleft()
             if value.address in self.objects and (self.objects[value.address][0] or not name):
                 continue
             self.objects[value.address] = name, value
-            if depth < _DEEPEST:
+            if depth < _DEEPEST and len(self.objects) + len(queue) < 2 * limit:
                 queue.extend(
                     (name + step if name and step else "", part, depth + 1)
                     for step, part in _parts(value, mentioned)
