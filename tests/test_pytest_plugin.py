@@ -21,7 +21,7 @@ def test_deadlocks_and_crashes_fail_their_own_tests_and_the_rest_go_on(start, tm
         tmp_path,
         f"""
 def test_hung_ranks():
-    subprocess.run({torchrun("receive_cycle")!r})
+    subprocess.run({torchrun("receive_cycle")!r}, timeout=300)
 
 def test_crashed_rank():
     subprocess.run({torchrun("failing_rank", "segfault_in_thread")!r}, check=True)

@@ -91,7 +91,7 @@ def test_deadlock_with_a_way_out_is_reported_and_left_to_take_it(start):
     job = start(watched([sys.executable, "-c", program]), environment={"PYTHONPATH": SCENARIOS})
     [pid] = job.wait_ready()
     wait_until(lambda: "left running" in job.output(), "the report")
-    assert "this may yet end: rank 0 has a handler for SIGUSR1" in job.output()
+    assert "this may yet end: rank 0 is prepared for SIGUSR1" in job.output()
     os.kill(pid, signal.SIGUSR1)
     status, report = job.finish()
     assert (status, report.verdict) == (0, "healthy")

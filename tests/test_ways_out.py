@@ -18,9 +18,9 @@ HEALTHY = Path(__file__).parent.parent / "corpus" / "programs" / "healthy"
 WAYS_OUT = {
     "lock_backs_off": ("timer", "has a time-out that the job may catch"),
     "socket_gives_up": ("timer", "has a time-out that the job may catch"),
-    "alarm_breaks_lock": ("signal", "a handler for SIGALRM"),
-    "handler_opens_gate": ("signal", "a handler for SIGUSR2"),
-    "until_ctrl_c": ("signal", "a handler for SIGINT"),
+    "alarm_breaks_lock": ("signal", "prepared for SIGALRM"),
+    "handler_opens_gate": ("signal", "prepared for SIGUSR2"),
+    "until_ctrl_c": ("signal", "prepared for SIGINT"),
     "lease_expires": ("thread", "in `reap`"),
     "late_drain": ("thread", "in `later`"),
     "watchdog_exits": ("thread", "in `watchdog`"),
@@ -32,6 +32,8 @@ WAYS_OUT = {
     "log_handler_breaks_cycle": ("thread", "in `heartbeat`"),
     "flock_freed_by_keeper": ("thread", "in `keeper`"),
     "named_lock_posted": ("unwatched", "not every way out"),
+    "child_sets_alarm": ("signal", "prepared for SIGALRM"),
+    "child_arms_faulthandler": ("timer", "has a time-out"),
     "spin_on_clock": ("unwatched", "spins for cannot be read"),
 }
 ON_EVERY_PYTHON = ("handler_opens_gate", "lease_expires", "callback_opens_gate")

@@ -4,6 +4,7 @@ The wait-for graph holds who is expected to release each node, which decides the
 node gets everything that could release it, and is permanent only if none of that can ever act.
 """
 
+import signal
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from rankle.analysis.job import Job
 from rankle.analysis.local_needs import NATIVE, OWNERLESS, at_work
 from rankle.analysis.nodes import Absentee, Actor, Anyone, Fate, Node
 from rankle.knowledge import catalog, cpython, glibc, horovod
+from rankle.knowledge.framework import any_named
 from rankle.model.escapes import CLOSED, EXPECTED, SURVIVABLE, Escape, only_if
 from rankle.model.snapshot import Process, Role, State
 from rankle.model.threads import Gil, Motion, Wait, WaitKind
@@ -169,6 +171,8 @@ class Permanence:
             is_awaited = main and main.thread.holds_exit and guardian.process.pid == process.parent
             is_patient = is_awaited and guardian.thread.is_bounded and _only_polls(guardian)
             enders += self._interrupters(guardian.process) if is_patient else [guardian]
+            # A child's death frees its parent. A rank's only fails the job.
+            enders += self._crowd_of(process, "watchdog", _is_watchdog)
         # While the GIL is kept, no other thread of the process gets to run Python.
         if actor.wait_kind is WaitKind.GIL or actor.thread.gil is Gil.HOLDS:
             return enders
@@ -184,7 +188,8 @@ class Permanence:
         """The main thread that answers for a rank's child. A fork server only passes it on."""
         for parent in self._job.ancestors(process) if process.role is Role.CHILD else ():
             if (main := self._job.main_in(parent)) and not main.idle:
-                return main
+                is_awaiting = main.wait_kind not in (None, WaitKind.SLEEP)
+                return None if is_awaiting and self._runs_tests(parent) else main
         return None
 
     def _is_overseen(self, process: Process) -> bool:
@@ -198,8 +203,12 @@ class Permanence:
             sleeps = any(c.rank is None and not c.thread.python and _sleeps(c) for c in children)
             gives_up = any(map(_may_give_up, self._job.actors_of(script)))
             has_plans = script.has_timer or sleeps or gives_up
-            self._impatient[id(script)] = has_plans and not _is_launcher(self._job, script)
+            only_waits = _is_launcher(self._job, script) or self._runs_tests(script)
+            self._impatient[id(script)] = has_plans and not only_waits
         return self._impatient[id(script)]
+
+    def _runs_tests(self, process: Process) -> bool:
+        return process.pid == self._job.snapshot.test_runner
 
     def _may_yet_come(self, absentee: Absentee) -> bool:
         snapshot = self._job.snapshot
@@ -250,6 +259,10 @@ def _is_unknown(actor: Actor) -> bool:
     return not (is_parked or actor.call or horovod.runs_loop(thread))
 
 
+def _is_watchdog(actor: Actor) -> bool:
+    return any_named(actor.thread.native, cpython.WATCHDOG)
+
+
 def _is_at_work(actor: Actor) -> bool:
     return not actor.idle
 
@@ -278,7 +291,7 @@ def _may_give_up(actor: Actor) -> bool:
     wait = actor.thread.wait
     if actor.idle:
         return False
-    is_timed = wait is not None and wait.timeout is not None
+    is_timed = bool(wait and (wait.timeout is not None or signal.SIGALRM in (wait.signals or ())))
     if actor.is_main and (wait is None or (is_timed and not _sleeps(actor))):
         return True
     return actor.thread.may_interrupt and (wait is None or is_timed or _sleeps(actor))

@@ -98,25 +98,35 @@ class Releasers:
         target = self._watch.target
         if (found := python_handlers(target.modules, target.space.mappings)) is None:
             return None
-        caught = procfs.signals(self._watch.pid, "SigCgt")
-        return {n: each for n, each in found.items() if n in caught and self._is_jobs(n, each)}
+        return {
+            n: each for n, each in found.items() if n in self._caught and self._is_jobs(n, each)
+        }
 
     def signals_that_end(self, wait: Wait, thread: WatchedThread) -> tuple[int, ...] | None:
         """Python runs its handlers in the main thread alone, and needs the GIL for that."""
         if not thread.python:
             return None
-        never = wait.kind in (WaitKind.GIL, WaitKind.MUTEX, WaitKind.SPIN, WaitKind.SLEEP)
-        if never or thread.tid != thread.pid or thread is self._watch.gil_holder:
+        if thread.tid != thread.pid or wait.kind is WaitKind.SLEEP:
             return ()
+        frames = thread.state.frames[: thread.own_depth] if thread.state else []
+        own = [frame.code.names for frame in frames if cpython.is_user_file(frame.code.file)]
+        # A pending alarm cannot be seen. With no handler it ends the process, in any wait.
+        may_ring = any(names & cpython.SETS_ALARM for names in own)
+        found = {signal.SIGALRM.value} - self._caught if may_ring else set()
+        resumes = wait.kind in (WaitKind.GIL, WaitKind.MUTEX, WaitKind.SPIN)
+        if resumes or thread is self._watch.gil_holder:
+            return tuple(found)
         if (handlers := self._handlers) is None:
             return None
-        found = {number for number, handler in handlers.items() if self._may_act(handler)}
+        found |= {number for number, handler in handlers.items() if self._may_act(handler)}
         # With nobody else to end it, a wait beside a handler of Ctrl-C is a wait for that.
-        frames = thread.state.frames if thread.state else []
-        own = next((each for each in frames if cpython.is_user_file(each.code.file)), None)
-        if own and not wait.parties and "KeyboardInterrupt" in own.code.names:
-            found.add(signal.SIGINT)
-        return tuple(sorted(map(int, found)))
+        if own and not wait.parties and "KeyboardInterrupt" in own[0]:
+            found.add(signal.SIGINT.value)
+        return tuple(sorted(found))
+
+    @cached_property
+    def _caught(self) -> set[int]:
+        return procfs.signals(self._watch.pid, "SigCgt")
 
     def _may_act(self, handler: Object) -> bool:
         """Whether a handler could do more than note the signal for a loop that looks later."""

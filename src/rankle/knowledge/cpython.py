@@ -25,6 +25,7 @@ _WELL_KNOWN = {
 TAKES_GIL = re.compile(r"^(take_gil|PyEval_(AcquireThread|RestoreThread)|PyGILState_Ensure)")
 TAKES_LOCK = re.compile(r"^(PyThread_acquire_lock|acquire_timed|_?r?lock_\w*acquire|_PyMutex_Lock)")
 ENDS_THREAD = re.compile(r"^PyThread_exit_thread")
+WATCHDOG = re.compile(r"^faulthandler_thread$")
 FORK_FUNCTIONS = re.compile(r"^os_fork|_after_fork")
 
 PLUMBING = (
@@ -80,6 +81,7 @@ WAITS_ON_STACK = (
 """What a thread whose innermost frame is one of these is waiting for."""
 
 HANDLES_CTRL_C = "/asyncio/runners.py"
+SETS_ALARM = {"alarm", "setitimer"}
 RELEASES_LOCK = {"release", "release_lock", "__exit__"}
 RUNS_ANY_CODE = {
     *("eval", "exec", "getattr", "globals", "vars", "__import__", "import_module", "modules"),
@@ -115,7 +117,7 @@ FRAMEWORK = Framework(
         site("tensorboardX/event_file_writer.py", "run"),
         site("tensorboard/summary/writer/event_file_writer.py", "run", "_run"),
     ),
-    native_rests=(r"^faulthandler_thread$",),
+    native_rests=(WATCHDOG.pattern,),
 )
 
 

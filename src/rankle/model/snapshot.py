@@ -164,6 +164,8 @@ class Snapshot(Record, frozen=True):
     watched_for: float = 0.0
     quiet_for: float = 0.0
     """For how long before that a watcher had seen the job stand still."""
+    test_runner: int | None = None
+    """The pid of one that asked for the watch. Its time limits are there only to fail a test."""
     gaps: tuple[Gap, ...] = ()
     clues: tuple[Clue, ...] = ()
     from_files: bool = False

@@ -13,7 +13,7 @@ from rankle.collect.observe import observe
 from rankle.collect.tracking import Tracked, Tracker
 from rankle.knowledge import preloads, secrets
 from rankle.model.errors import RankleError
-from rankle.model.escapes import CLOSED, NOTEWORTHY, Escape, Escapes
+from rankle.model.escapes import NOTEWORTHY, Escape
 from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
 from rankle.model.threads import Motion
@@ -50,12 +50,9 @@ class Patience:
     """A stall of this length ends the job."""
     quiet: float = QUIET_SECONDS
     """For a job that is known to be brief, less. All other waits shrink in proportion."""
-    disregards: Escapes = CLOSED
-    """A deadlock that has no other ways out than these ends the job, as a permanent one does."""
-
-
-OWNED: Escapes = frozenset(Escape) - {Escape.STRANGER}
-"""For a job that Rankle runs only in order to see it fail."""
+    owns_job: bool = False
+    """Rankle runs it only in order to see it fail, so a deadlock need not be permanent."""
+    test_runner: int | None = None
 
 
 def overdue(look: Sighting | None, seconds: float, why: str) -> Sighting:
@@ -94,7 +91,7 @@ class Hangs:
         """`complete` adds to a look what was heard of the job before."""
         self._tracker, self._timeout, self._complete = tracker, patience.timeout, complete
         self._patience = min(patience.quiet, patience.timeout or patience.quiet)
-        self._disregarded = patience.disregards
+        self._owns_job, self._test_runner = patience.owns_job, patience.test_runner
         self._scale = patience.quiet / QUIET_SECONDS
         self._advanced_at = -_QUIET_BESIDE_COLLECTIVES
         self._longest_pause = 0.0
@@ -177,10 +174,8 @@ class Hangs:
 
     def _ends(self, report: Report, finding: Finding) -> bool:
         is_deadlock = report.verdict is Verdict.DEADLOCK and finding is report.findings[0]
-        disregarded = self._disregarded
-        return finding.permanent or bool(
-            disregarded and is_deadlock and disregarded.issuperset(finding.escapes)
-        )
+        may_be_late = Escape.STRANGER in finding.escapes
+        return finding.permanent or (self._owns_job and is_deadlock and not may_be_late)
 
     def last_look(self, now: float) -> Sighting | None:
         """For a job that is about to be ended. None if it is moving."""
@@ -227,7 +222,7 @@ class Hangs:
                 snapshot = observe(pids, seconds, ceiling=root, may_pause=may_pause, alone=alone)
             except RankleError:
                 continue
-            return self._complete(snapshot)
+            return self._complete(replace(snapshot, test_runner=self._test_runner))
         return None
 
 

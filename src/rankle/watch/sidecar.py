@@ -10,7 +10,6 @@ import signal
 import sys
 import time
 
-from rankle.model.escapes import Escape
 from rankle.model.report import Verdict
 from rankle.output import complain
 from rankle.watch.ending import end_descendants
@@ -21,15 +20,14 @@ from rankle.watch.messages import INTERRUPT
 from rankle.watch.monitor import Monitor
 
 _RESPONSE_SECONDS = 3.0
-# A test's limit on the processes that it starts is there to fail it, and says nothing of why.
-_PATIENCE = Patience(disregards=frozenset({Escape.SUPERVISOR}))
 
 
 class Sidecar:
     def __init__(self, folder: str) -> None:
         self._folder, self._pytest = folder, os.getppid()
         self._listener = Listener()
-        self._monitor = Monitor(self._pytest, self._listener, _PATIENCE, self._on_crash)
+        patience = Patience(test_runner=self._pytest)
+        self._monitor = Monitor(self._pytest, self._listener, patience, self._on_crash)
         self._test = "no test"
         self._older: set[int] = set()
         self._diagnoses: dict[object, tuple[Sighting, str]] = {}

@@ -18,7 +18,7 @@ from rankle.model.snapshot import FORMAT_VERSION, Snapshot
 from rankle.watch.ending import end_descendants
 from rankle.watch.forking import adopt_orphans
 from rankle.watch.guard import Stop
-from rankle.watch.hangs import OWNED, Patience, Sighting, overdue, sighting_of
+from rankle.watch.hangs import Patience, Sighting, overdue, sighting_of
 from rankle.watch.library import Listener, watched_environment
 from rankle.watch.monitor import Monitor
 from rankle.watch.race_log import RaceLog
@@ -64,7 +64,7 @@ class Supervised:
         on_end = self._races.note_rank if self._races else None
         on_crash = self._take_crash if ends_at_crash else None
         self._crash: Sighting | None = None
-        patience = dataclasses.replace(patience, disregards=OWNED)
+        patience = dataclasses.replace(patience, owns_job=True)
         self._monitor = Monitor(os.getpid(), self._listener, patience, on_crash, on_end)
         self.seconds = 0.0
         """How long it has run."""
