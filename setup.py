@@ -7,7 +7,7 @@ from setuptools import Extension, setup
 
 def preloaded(package, name):
     return Extension(
-        f"rankle.{package}._{name}",
+        f"rankle.{package.replace('/', '.')}._{name}",
         sorted(glob(f"src/rankle/{package}/{name}*.c")),
         depends=glob(f"src/rankle/{package}/*.h"),
         extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden"],
@@ -22,8 +22,8 @@ def preloaded(package, name):
 
 setup(
     ext_modules=[
-        preloaded("watch", "preload"),
-        preloaded("watch", "sanitizer_gate"),
+        preloaded("watch/process", "preload"),
+        preloaded("watch/sanitize", "sanitizer_gate"),
         preloaded("hunt", "disturb"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp310"}},

@@ -9,7 +9,7 @@ import pytest
 from jobs import RANKLE, run_rankle
 
 from rankle import doctor
-from rankle.collect import access, procfs
+from rankle.collect.linux import access, procfs
 
 COMMANDS = ("attach", "run", "explain", "hunt", "fuzz", "doctor")
 

@@ -14,7 +14,8 @@ from jobs import PATIENCE, SCENARIOS, python
 from manual import CHECKOUT, COMMANDS, ON_A_CLUSTER, ON_ONE_HOST, PAGES
 
 import rankle
-from rankle.knowledge import codes, nccl_warnings
+from rankle.frameworks.nccl import warnings as nccl_warnings
+from rankle.knowledge import codes
 
 SOURCE = CHECKOUT / "src/rankle"
 # Words of the rules that have the shape of a code, and are none.

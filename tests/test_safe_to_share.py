@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from jobs import python, run_rankle, watched
 from markdown_it import MarkdownIt
 
-from rankle.analysis.pictures import pictures_of
+from rankle.analysis.findings.pictures import pictures_of
 from rankle.model.report import Certainty, Finding, Place, Report, Verdict
 from rankle.render.markdown import to_markdown
 from rankle.watch.incidents import write_incident
-from rankle.watch.relay import TAIL_BYTES
+from rankle.watch.process.relay import TAIL_BYTES
 
 SECRETS = ("Qm7-shapeless-one", "Zx9-shapeless-two", "Kw3-shapeless-three", "hunter2hunter2")
 VARIABLES = {"DATA_TOKEN": SECRETS[0], "DB": f"postgres://ann:{SECRETS[2]}@db/x"}

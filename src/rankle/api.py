@@ -2,12 +2,13 @@
 
 import os
 
-from rankle import storage
+from rankle.analysis.capture_length import FIRST_LOOK, next_look
 from rankle.analysis.diagnose import diagnose
-from rankle.analysis.looks import FIRST_LOOK, next_look
 from rankle.collect.observe import observe
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import Snapshot
+from rankle.storage.files import write_file
+from rankle.storage.snapshots import encode_snapshot
 
 __all__ = ["capture", "diagnose", "load", "save"]
 
@@ -30,7 +31,7 @@ def capture(*pids: int) -> Snapshot:
 
 def save(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:
     """Writes a snapshot atomically, readable by its owner alone. Raises `RankleError`."""
-    storage.write_file(path, storage.encode_snapshot(snapshot))
+    write_file(path, encode_snapshot(snapshot))
 
 
 def load(*paths: str | os.PathLike[str]) -> Snapshot:

@@ -11,16 +11,16 @@ import time
 from collections.abc import Iterator, Mapping
 
 from rankle.analysis.diagnose import diagnose
-from rankle.collect import access, procfs
-from rankle.collect.machine import SUPPORTED
+from rankle.collect.linux import access, procfs
+from rankle.collect.linux.machine import SUPPORTED
 from rankle.collect.observe import observe
 from rankle.hunt.board import disturbing_library
 from rankle.model.errors import RankleError
 from rankle.model.report import SCHEMA_VERSION, Report, Verdict
 from rankle.model.snapshot import Gap
 from rankle.model.wording import listed
-from rankle.watch.messages import NO_LIBRARY, preload_library
-from rankle.watch.sanitizer_runtime import find_runtime
+from rankle.watch.process.messages import NO_LIBRARY, preload_library
+from rankle.watch.sanitize.runtime import find_runtime
 
 # It ends by itself if the doctor is killed.
 _PATIENT = """import signal, threading

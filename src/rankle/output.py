@@ -9,13 +9,14 @@ from functools import partial
 from os.path import samefile
 from typing import TextIO
 
-from rankle import storage
 from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.model.report import Report, Verdict
 from rankle.model.snapshot import Snapshot
 from rankle.model.wording import printable
 from rankle.render.json import to_json
+from rankle.storage.files import write_file
+from rankle.storage.snapshots import encode_snapshot
 
 BAD_INPUT = 2
 _EXIT_STATUS = {Verdict.HEALTHY: 0, Verdict.INCONCLUSIVE: 3}
@@ -109,7 +110,7 @@ class Outputs:
                         sys.stdout.buffer.write(data)
                         sys.stdout.buffer.flush()
                 else:
-                    storage.write_file(path, data)
+                    write_file(path, data)
             except RankleError as error:
                 complain(error)
                 complete = False
@@ -118,9 +119,9 @@ class Outputs:
 
 def _encoded(option: str, snapshot: Snapshot, report: Report) -> bytes:
     if option in ("json", "save"):
-        return to_json(report) if option == "json" else storage.encode_snapshot(snapshot)
+        return to_json(report) if option == "json" else encode_snapshot(snapshot)
     # Imported here, as Rich is.
-    from rankle.analysis.pictures import pictures_of
+    from rankle.analysis.findings.pictures import pictures_of
     from rankle.render.markdown import to_markdown
     from rankle.render.page import to_html
 

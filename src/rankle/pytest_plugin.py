@@ -41,8 +41,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 class _Watched:
     def __init__(self, folder: str) -> None:
-        from rankle.watch.library import watched_environment
-        from rankle.watch.messages import INTERRUPT, preload_library
+        from rankle.watch.process.library import watched_environment
+        from rankle.watch.process.messages import INTERRUPT, preload_library
 
         command = [sys.executable, "-m", "rankle.watch.sidecar", os.path.abspath(folder)]
         self._sidecar = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 import msgspec
 
-from rankle.analysis import phrases
-from rankle.analysis.dumps import read_dumps
-from rankle.analysis.failures import VICTIMS_ONLY, failure_findings
-from rankle.analysis.inference import with_inferred_waits
-from rankle.analysis.job import Job
+from rankle.analysis.findings import phrases
+from rankle.analysis.findings.fault import Judged, Standing
+from rankle.analysis.findings.stacks import merged_stacks
+from rankle.analysis.graph.build import build_graph, judge_waits
+from rankle.analysis.job.index import Job
+from rankle.analysis.job.inference import with_inferred_waits
 from rankle.analysis.logs import read_logs
-from rankle.analysis.partial import COLLECT_MORE
-from rankle.analysis.races import read_races
-from rankle.analysis.reading import Judged, Standing
-from rankle.analysis.settings import disagreements
-from rankle.analysis.silent_mismatches import silent_mismatches
-from rankle.analysis.stacks import merged_stacks
-from rankle.analysis.waits import build_graph, judge_waits
+from rankle.analysis.rules.failures import VICTIMS_ONLY, failure_findings
+from rankle.analysis.rules.partial import COLLECT_MORE
+from rankle.analysis.rules.records import read_dumps
+from rankle.analysis.rules.settings import disagreements
+from rankle.analysis.rules.silent_mismatches import silent_mismatches
+from rankle.frameworks.sanitizers.rules.races import read_races
 from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
 from rankle.model.snapshot import Gap, Role, Snapshot, State
 from rankle.model.wording import name_ranks
@@ -31,7 +31,7 @@ def diagnose(snapshot: Snapshot) -> Report:
     seen, signs, remarks = judge_waits(job, graph)
     if failures := failure_findings(job):
         seen, signs, remarks = _after_failure(job, failures, seen), [], []
-    has_messages = snapshot.from_files or snapshot.clues
+    has_messages = snapshot.from_files or snapshot.events
     readings = [read(job) for read in (read_races, read_dumps, read_logs) if has_messages]
     read = [each for reading in readings for each in reading.judged]
     # What was seen live is more exact than what the job's log says about it.
@@ -89,7 +89,7 @@ def _in_order(job: Job, seen: list[Judged], read: list[Judged]) -> list[Judged]:
     by_standing = [[each for each in read if each.standing is standing] for standing in Standing]
     causes, symptoms, leads = by_standing
     strong = [each for each in seen if shows_a_cause(each)]
-    if causes and (echoes := [each for each in strong if _restates_a_clue(job, each.finding)]):
+    if causes and (echoes := [each for each in strong if _restates_an_event(job, each.finding)]):
         # The rank that reports a disagreement is no more to blame for having raised it.
         strong = [each for each in strong if each not in echoes]
         first, echo = causes[0].finding, echoes[0].finding
@@ -104,8 +104,8 @@ def _in_order(job: Job, seen: list[Judged], read: list[Judged]) -> list[Judged]:
     return [*causes, *strong, *symptoms, *(() if causes or symptoms else weak), *leads]
 
 
-def _restates_a_clue(job: Job, finding: Finding) -> bool:
-    quotes = (clue.text[:_QUOTED] for clue in job.snapshot.clues if len(clue.text) >= _QUOTED)
+def _restates_an_event(job: Job, finding: Finding) -> bool:
+    quotes = (event.text[:_QUOTED] for event in job.snapshot.events if len(event.text) >= _QUOTED)
     is_exception = finding.code in ("uncaught-exception", "uncaught-cpp-exception")
     return is_exception and any(quote in finding.headline for quote in quotes)
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from rankle import storage
+from rankle.analysis.capture_length import FIRST_LOOK, next_look
 from rankle.analysis.diagnose import diagnose
-from rankle.analysis.looks import FIRST_LOOK, next_look
 from rankle.cluster.engine import Answers, Collectors, Engine
 from rankle.cluster.grouping import described, the_job_among
 from rankle.cluster.merging import Silence, merged, with_movement
@@ -16,7 +15,8 @@ from rankle.model.pieces import Scope
 from rankle.model.report import Verdict
 from rankle.model.snapshot import Gap, Snapshot
 from rankle.model.wording import listed
-from rankle.packing import Unpacker
+from rankle.storage.packing import Unpacker
+from rankle.storage.snapshots import unpacked
 
 _NO_JOB = Silence(
     "no process of the job is there", "look in the job's log, and run Rankle as the job's user"
@@ -105,7 +105,7 @@ class _Capture:
         for node, part in parts.items():
             try:
                 if part.snapshot:
-                    snapshots[node] = storage.unpacked(part.snapshot, self._unpacker)
+                    snapshots[node] = unpacked(part.snapshot, self._unpacker)
                 else:
                     self._silent[node] = _NO_JOB
             except RankleError as error:

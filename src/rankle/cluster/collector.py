@@ -5,15 +5,15 @@ import os
 import signal
 import sys
 
-from rankle import storage
-from rankle.analysis.condensing import condensed
+from rankle.cluster.condensing import condensed
 from rankle.cluster.grouping import jobs_among
 from rankle.cluster.parts import PROTOCOL, Part, Request, part_lines, request_in
-from rankle.collect.job import Job
+from rankle.collect.discovery.job import Job
+from rankle.collect.discovery.survey import survey
 from rankle.collect.observe import Observation
-from rankle.collect.survey import survey
 from rankle.model.errors import RankleError
 from rankle.model.pieces import Scope
+from rankle.storage.snapshots import packed
 
 
 def collect(word: str) -> None:
@@ -41,5 +41,5 @@ def _answer(request: Request) -> Part:
         return Part(PROTOCOL, pieces)
     roots = tuple(sorted(piece.root for piece in wanted))
     observation = Observation(Job(roots, alone=True), may_pause=True)
-    snapshot = storage.packed(condensed(observation.take(request.seconds)))
+    snapshot = packed(condensed(observation.take(request.seconds)))
     return Part(PROTOCOL, pieces, roots, snapshot, observation.fingerprints())

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from rankle.analysis.links import is_loopback
+from rankle.analysis.job.links import is_loopback
 from rankle.model.errors import RankleError
 from rankle.model.pieces import Piece
 from rankle.model.wording import listed, name_ranks

@@ -47,7 +47,7 @@ def merged(
         taken_at=next((part.taken_at for part in parts.values()), None),
         watched_for=min((part.watched_for for part in parts.values()), default=0.0),
         gaps=tuple(gaps),
-        clues=tuple(clue for part in parts.values() for clue in part.clues),
+        events=tuple(event for part in parts.values() for event in part.events),
     )
     # A node may run an older release, and this process may know secrets that it did not.
     return secrets.masked(whole)

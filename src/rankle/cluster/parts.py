@@ -13,7 +13,8 @@ import msgspec
 from rankle.model.errors import RankleError
 from rankle.model.pieces import Piece, Scope
 from rankle.model.record import Record
-from rankle.storage import Packed, encode_json
+from rankle.storage.files import encode_json
+from rankle.storage.snapshots import Packed
 
 PROTOCOL = 1
 # srun cuts a line at 1,024 bytes, and may put another task's output between the halves.

@@ -5,10 +5,6 @@ import signal
 
 from msgspec.structs import replace
 
-from rankle.collect import recorder, registers
-from rankle.collect.binaries import AddressSpace
-from rankle.collect.claims import claim_from_environment, read_claim
-from rankle.collect.cores_file import MALFORMED, CoreFile, CoreThread
 from rankle.collect.cpython.interpreter import (
     GIL_SIZE,
     ThreadState,
@@ -16,11 +12,16 @@ from rankle.collect.cpython.interpreter import (
     find_interpreter,
 )
 from rankle.collect.crashes import with_native_stack
-from rankle.collect.machine import MACHINE
-from rankle.collect.memory import Memory, Unreadable
-from rankle.collect.target import Target
-from rankle.collect.torch_state import TorchState
-from rankle.collect.unwind import unwind
+from rankle.collect.discovery.claims import claim_from_environment, read_claim
+from rankle.collect.linux import registers
+from rankle.collect.linux.machine import MACHINE
+from rankle.collect.linux.memory import Memory, Unreadable
+from rankle.collect.native.binaries import AddressSpace
+from rankle.collect.native.core_file import MALFORMED, CoreFile, CoreThread
+from rankle.collect.native.unwind import unwind
+from rankle.collect.process.target import Target
+from rankle.frameworks.torch.probe import recorder
+from rankle.frameworks.torch.probe.state import TorchState
 from rankle.knowledge import catalog, glibc, secrets
 from rankle.model.endings import Crash, Ending
 from rankle.model.errors import RankleError

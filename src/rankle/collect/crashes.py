@@ -6,14 +6,15 @@ import struct
 
 from msgspec.structs import replace
 
-from rankle.collect import libdw, procfs, registers
-from rankle.collect.machine import MACHINE
-from rankle.collect.memory import Memory, Unreadable
-from rankle.collect.native_stacks import unwind_blocked
-from rankle.collect.registers import Context
-from rankle.collect.source import with_source
-from rankle.collect.target import Target
-from rankle.collect.unwind import Unwound
+from rankle.collect.linux import procfs, registers
+from rankle.collect.linux.machine import MACHINE
+from rankle.collect.linux.memory import Memory, Unreadable
+from rankle.collect.linux.registers import Context
+from rankle.collect.native import libdw
+from rankle.collect.native.unwind import Unwound
+from rankle.collect.process.native_stacks import unwind_blocked
+from rankle.collect.process.source import with_source
+from rankle.collect.process.target import Target
 from rankle.knowledge import glibc, secrets
 from rankle.knowledge.framework import any_named
 from rankle.model.endings import Crash

@@ -6,20 +6,22 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from rankle.collect import procfs, recorder
 from rankle.collect.cpython import coroutines
 from rankle.collect.cpython.interpreter import LiveFrame
 from rankle.collect.cpython.objects import Object
-from rankle.collect.gloo_peers import with_peer
-from rankle.collect.job import Member
-from rankle.collect.mpi_calls import MpiCalls
-from rankle.collect.releasers import Releasers
-from rankle.collect.sampling import Watch, WatchedThread
-from rankle.collect.source import with_source
-from rankle.collect.target import Target
-from rankle.collect.torch_state import TorchState, microbatches
-from rankle.collect.waits import Waits
-from rankle.knowledge import catalog, cpython, mpi, secrets, torch
+from rankle.collect.discovery.job import Member
+from rankle.collect.linux import procfs
+from rankle.collect.process.sampling import Watch, WatchedThread
+from rankle.collect.process.source import with_source
+from rankle.collect.process.target import Target
+from rankle.collect.waits.releasers import Releasers
+from rankle.collect.waits.threads import Waits
+from rankle.frameworks import mpi, torch
+from rankle.frameworks.gloo.probe.peers import with_peer
+from rankle.frameworks.mpi.probe.calls import MpiCalls
+from rankle.frameworks.torch.probe import recorder
+from rankle.frameworks.torch.probe.state import TorchState, microbatches
+from rankle.knowledge import catalog, cpython, secrets
 from rankle.model.snapshot import MAIN_THREAD, Gap, History, Process, Role, State
 from rankle.model.threads import CallKind, Motion, Raised, Thread, WaitKind
 

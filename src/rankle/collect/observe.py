@@ -8,17 +8,17 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from rankle.collect import access, procfs
 from rankle.collect.cpython.fallback import python_stacks
-from rankle.collect.deadline import for_each
 from rankle.collect.describe import bare_process, describe, name_of
-from rankle.collect.horovod_state import open_handles, with_horovod
-from rankle.collect.job import STEP_SECONDS, Job, Member
-from rankle.collect.machine import SUPPORTED
-from rankle.collect.native_stacks import NativeStacks, awaits_pause
-from rankle.collect.pausing import QUIET_SECONDS
-from rankle.collect.sampling import Watch
-from rankle.collect.waits import Waits
+from rankle.collect.discovery.job import STEP_SECONDS, Job, Member
+from rankle.collect.linux import access, procfs
+from rankle.collect.linux.deadline import for_each
+from rankle.collect.linux.machine import SUPPORTED
+from rankle.collect.process.native_stacks import NativeStacks, awaits_pause
+from rankle.collect.process.pausing import QUIET_SECONDS
+from rankle.collect.process.sampling import Watch
+from rankle.collect.waits.threads import Waits
+from rankle.frameworks.horovod.probe.state import open_handles, with_horovod
 from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import Gap, Process, Role, Snapshot, State

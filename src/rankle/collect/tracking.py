@@ -8,11 +8,12 @@ import time
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from rankle.collect import procfs, recorder
-from rankle.collect.job import Member, place_members
-from rankle.collect.machine import MACHINE
-from rankle.collect.memory import Unreadable
-from rankle.collect.procfs import Stat
+from rankle.collect.discovery.job import Member, place_members
+from rankle.collect.linux import procfs
+from rankle.collect.linux.machine import MACHINE
+from rankle.collect.linux.memory import Unreadable
+from rankle.collect.linux.procfs import Stat
+from rankle.frameworks.torch.probe import recorder
 from rankle.knowledge import catalog, cpython
 from rankle.knowledge.framework import any_at
 from rankle.model.threads import Frame

@@ -20,8 +20,8 @@ from rankle.fuzz.programs import MOST_RANKS
 from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.output import Outputs
-from rankle.watch.guard import Stop, guarded
 from rankle.watch.incidents import first_snapshot, new_folder
+from rankle.watch.process.guard import Stop, guarded
 
 _CLOSING_SECONDS = 3.0
 """Kept back for ending the ranks and writing the report."""

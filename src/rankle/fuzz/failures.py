@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import msgspec
 
-from rankle.analysis.signatures import signature
 from rankle.fuzz.programs import Operation
 from rankle.fuzz.worker import PROGRAM
 from rankle.knowledge import catalog, secrets
 from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
-from rankle.watch.hangs import Sighting
+from rankle.reruns.signatures import signature
+from rankle.watch.detect.hangs import Sighting
 
 WRONG_RESULT, BACKEND_ERROR = "wrong-result", "backend-error"
 _ADVICE = "the program is valid, so send the reproducer to the backend's maintainers"

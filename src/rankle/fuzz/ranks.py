@@ -22,9 +22,9 @@ from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.model.report import Verdict
 from rankle.model.wording import duration
-from rankle.watch.guard import Stop
-from rankle.watch.hangs import Patience, Sighting, overdue
-from rankle.watch.supervised import Supervised
+from rankle.reruns.supervised import Supervised
+from rankle.watch.detect.hangs import Patience, Sighting, overdue
+from rankle.watch.process.guard import Stop
 
 HANG_SECONDS = 10.0
 _PROMPT_SECONDS = 0.05

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rankle import storage
 from rankle.fuzz import source
 from rankle.fuzz.adapter import Backend
 from rankle.fuzz.failures import BACKEND_ERROR, WRONG_RESULT, Failure, from_sighting
 from rankle.fuzz.programs import Program
 from rankle.fuzz.ranks import HANG_SECONDS, supervise
 from rankle.model.report import Verdict
-from rankle.watch.guard import Stop
-from rankle.watch.hangs import Patience, Sighting
+from rankle.storage.files import WriteError, write_file
+from rankle.watch.detect.hangs import Patience, Sighting
+from rankle.watch.process.guard import Stop
 
 _RUNS = 5
 _FEW_REPEATS, _MORE_REPEATS = 20, 200
@@ -68,9 +68,9 @@ def write_script(found: Found, backend: Backend) -> None:
     text = source.script(found.program, backend, "\n".join(lines))
     try:
         found.folder.mkdir(exist_ok=True)
-        storage.write_file(found.script, text.encode())
+        write_file(found.script, text.encode())
     except OSError as error:
-        raise storage.WriteError(found.script, error.strerror) from None
+        raise WriteError(found.script, error.strerror) from None
 
 
 def measure(found: Found, backend: Backend, start_seconds: float, stop: Stop) -> None:

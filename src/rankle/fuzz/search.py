@@ -17,8 +17,8 @@ from rankle.fuzz.reproducers import Found
 from rankle.fuzz.shrinking import REPEATS, Shrinker
 from rankle.model.errors import RankleError
 from rankle.output import StatusLine
-from rankle.watch.guard import OutOfTime, Stop
 from rankle.watch.incidents import Keeping
+from rankle.watch.process.guard import OutOfTime, Stop
 
 _SHRINKING_SHARE = 0.7
 """Of the time that is left. The rest is for running the script."""

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict, replace
 
-from rankle import storage
-from rankle.analysis.rates import rate_of
 from rankle.fuzz.failures import BACKEND_ERROR, WRONG_RESULT
 from rankle.fuzz.reproducers import Found, launch_command, write_script
 from rankle.fuzz.search import Search
@@ -13,7 +11,9 @@ from rankle.fuzz.worker import serve
 from rankle.model.report import SCHEMA_VERSION, Verdict
 from rankle.model.searches import FuzzFinding, FuzzReport, Skipped
 from rankle.model.snapshot import Gap
-from rankle.watch.hangs import Sighting
+from rankle.reruns.rates import rate_of
+from rankle.storage.files import remove_empty
+from rankle.watch.detect.hangs import Sighting
 from rankle.watch.incidents import write_incident
 
 
@@ -82,7 +82,7 @@ def _finding(found: Found, search: Search) -> FuzzFinding:
         write_script(found, search.backend)
     with search.keeping:
         write_incident(found.folder, diagnosis.snapshot, diagnosis.report, found.output)
-    storage.remove_empty([found.folder])
+    remove_empty([found.folder])
     return FuzzFinding(
         **asdict(diagnosis.report.findings[0]),
         verdict=diagnosis.report.verdict,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rankle.hunt.plans import Plan
 from rankle.model.errors import RankleError
-from rankle.watch.messages import preload_library
+from rankle.watch.process.messages import preload_library
 
 _SITES, _TEXT_BYTES, _TEXT_PER_SITE = 1 << 14, 16 << 20, 4096
 _HEADER = struct.Struct("=QqdIIIIIIII")

@@ -30,8 +30,8 @@ from rankle.hunt.trials import Trial, Trials
 from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.output import Outputs, StatusLine
-from rankle.watch.guard import OutOfTime, Stop, guarded
 from rankle.watch.incidents import Keeping, first_snapshot, new_folder, write_incident
+from rankle.watch.process.guard import OutOfTime, Stop, guarded
 
 _ALWAYS = 5
 """So many undisturbed failures in a row, and there is nothing rare to hunt."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rankle.collect.binaries import open_binary
-from rankle.collect.source import source_of
+from rankle.collect.native.binaries import open_binary
+from rankle.collect.process.source import source_of
 from rankle.hunt.board import Visit
 from rankle.knowledge import cpython, glibc
 from rankle.model.report import Place

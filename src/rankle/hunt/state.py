@@ -5,14 +5,14 @@ from typing import TypeVar
 
 import msgspec
 
-from rankle import storage
-from rankle.analysis.rates import rate_of
 from rankle.hunt.plans import Plan
 from rankle.hunt.search import Search
 from rankle.model.errors import RankleError
 from rankle.model.report import Finding, Verdict
 from rankle.model.searches import Rate, WindowSite
 from rankle.model.snapshot import Gap
+from rankle.reruns.rates import rate_of
+from rankle.storage.files import encode_json, write_file
 
 STATE_FORMAT = 1
 STATE_FILE = "hunt.json"
@@ -77,7 +77,7 @@ class _Header(msgspec.Struct):
 
 
 def save_state(state: State, folder: Path) -> None:
-    storage.write_file(folder / STATE_FILE, storage.encode_json(state))
+    write_file(folder / STATE_FILE, encode_json(state))
 
 
 def load_state(folder: Path) -> State:
@@ -89,7 +89,7 @@ def replay_file(folder: Path, plan: Plan) -> Path:
 
 
 def save_replay(plan: Plan, folder: Path) -> None:
-    storage.write_file(replay_file(folder, plan), storage.encode_json(Replay(STATE_FORMAT, plan)))
+    write_file(replay_file(folder, plan), encode_json(Replay(STATE_FORMAT, plan)))
 
 
 def load_replay(path: Path) -> Plan:

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankle.analysis.signatures import signature
-from rankle.collect.source import notice_secrets
+from rankle.collect.process.source import notice_secrets
 from rankle.hunt.board import Board, Visit
 from rankle.hunt.options import HuntOptions
 from rankle.hunt.plans import Plan
 from rankle.knowledge import secrets
 from rankle.model.report import Verdict
 from rankle.model.wording import duration
-from rankle.watch import sanitizing
-from rankle.watch.guard import Stop
-from rankle.watch.hangs import QUIET_SECONDS, Patience, Sighting
-from rankle.watch.supervised import Supervised
+from rankle.reruns.signatures import signature
+from rankle.reruns.supervised import Supervised
+from rankle.watch.detect.hangs import QUIET_SECONDS, Patience, Sighting
+from rankle.watch.process.guard import Stop
+from rankle.watch.sanitize import launch as sanitizing
 
 _FIRST_TIMEOUT = 120.0
 _SHORTEST_TIMEOUT = 5.0

@@ -5,20 +5,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
-from rankle.knowledge import (
-    cpython,
-    glibc,
-    gloo,
-    horovod,
-    huggingface,
-    lightning,
-    mpi,
-    nccl,
-    ray,
-    sanitizers,
-    torch,
-    torch_parallel,
-)
+from rankle.frameworks import gloo, horovod, huggingface, lightning, mpi, nccl, ray, torch
+from rankle.frameworks.torch import parallel as torch_parallel
+from rankle.knowledge import cpython, glibc, sanitizers
 from rankle.knowledge.framework import HiddenCall, Symptom, any_at, any_named
 from rankle.model.interning import once_for_each_stack
 from rankle.model.threads import Call, Frame, Motion, Thread, WaitKind

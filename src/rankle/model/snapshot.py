@@ -5,8 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from rankle.model.clues import Clue
 from rankle.model.endings import Ending
+from rankle.model.events import Event
 from rankle.model.record import Record
 from rankle.model.threads import Frame, Raised, Thread
 
@@ -167,7 +167,7 @@ class Snapshot(Record, frozen=True):
     test_runner: int | None = None
     """The pid of one that asked for the watch. Its time limits are there only to fail a test."""
     gaps: tuple[Gap, ...] = ()
-    clues: tuple[Clue, ...] = ()
+    events: tuple[Event, ...] = field(default=(), name="clues")
     from_files: bool = False
     """It was read from logs and dumps, so ranks and threads may be missing without a trace."""
     job_status: int | None = None

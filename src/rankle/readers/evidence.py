@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from rankle.knowledge import catalog, secrets
-from rankle.model.clues import Clue
 from rankle.model.endings import Ending
+from rankle.model.events import Event
 from rankle.model.snapshot import (
     FORMAT_VERSION,
     LARGEST_WORLD,
@@ -24,7 +24,7 @@ from rankle.model.snapshot import (
 from rankle.model.threads import Gil, Thread
 
 _MOST_SPEAKERS = 200_000
-_MOST_CLUES_OF_A_KIND = 20_000
+_MOST_EVENTS_OF_A_KIND = 20_000
 _LONGEST_TEXT = 300
 
 
@@ -76,7 +76,7 @@ class Evidence:
         self.launchers: set[str] = set()
         """The sources that show torchrun, in which srun's labels are nodes."""
         self._speakers: dict[Origin, Speaker] = {}
-        self._clues: dict[Hashable, tuple[Speaker, Clue]] = {}
+        self._events: dict[Hashable, tuple[Speaker, Event]] = {}
         self._kinds: dict[str, int] = defaultdict(int)
         self._groups: dict[Group, Group] = {}
         self._global_ranks: dict[Hashable, int] = {}
@@ -98,7 +98,7 @@ class Evidence:
         self.world_size = max(self.world_size or 0, other.world_size or 0) or None
         self.gaps += other.gaps
         self.recognised |= other.recognised
-        self._clues |= other._clues
+        self._events |= other._events
         self._speakers |= other._speakers
         for speaker in other._speakers.values():
             speaker.groups = tuple(self._groups.setdefault(g, g) for g in speaker.groups)
@@ -108,31 +108,35 @@ class Evidence:
         if origin.local_rank is not None:
             self._global_ranks[_node(origin)] = rank - origin.local_rank
 
-    def add_clue(self, kind: str, origin: Origin, line: int, text: str, **fields: object) -> None:
+    def add_event(self, kind: str, origin: Origin, line: int, text: str, **fields: object) -> None:
         """The same kind and fields from the same writer are counted, not kept again."""
         speaker = self.speaker(origin)
         values = {name: _safe(str(value)) for name, value in fields.items() if value is not None}
         key = kind, origin, tuple(values.items())
-        if known := self._clues.get(key):
-            self._clues[key] = speaker, replace(known[1], count=known[1].count + 1)
-        elif self._kinds[kind] < _MOST_CLUES_OF_A_KIND:
+        if known := self._events.get(key):
+            self._events[key] = speaker, replace(known[1], count=known[1].count + 1)
+        elif self._kinds[kind] < _MOST_EVENTS_OF_A_KIND:
             self._kinds[kind] += 1
-            self._clues[key] = speaker, Clue(kind, _safe(text), origin.source, line, fields=values)
+            self._events[key] = (
+                speaker,
+                Event(kind, _safe(text), origin.source, line, fields=values),
+            )
 
     def snapshot(self) -> Snapshot:
         speakers = list(self._speakers.values())
         self._settle_ranks(speakers)
         _match_causes_to_ranks(speakers)
 
-        clues = tuple(
-            replace(clue, rank=who.rank, writer=_writer(who)) for who, clue in self._clues.values()
+        events = tuple(
+            replace(event, rank=who.rank, writer=_writer(who))
+            for who, event in self._events.values()
         )
         return Snapshot(
             FORMAT_VERSION,
             processes=_processes([speaker for speaker in speakers if not speaker.is_empty]),
             world_size=self.world_size if (self.world_size or 0) <= LARGEST_WORLD else None,
             gaps=tuple(self.gaps),
-            clues=clues,
+            events=events,
             from_files=True,
         )
 

@@ -181,7 +181,7 @@ class ExitReader(TextReader):
     def _cancelled(self, line: Line, match: re.Match[str]) -> None:
         origin = Origin(line.origin.source, tag="the launcher")
         self._end(origin, line.number, -signal.SIGTERM).role = Role.LAUNCHER
-        self.evidence.add_clue("slurm.cancelled", origin, line.number, line.text, why=match[1])
+        self.evidence.add_event("slurm.cancelled", origin, line.number, line.text, why=match[1])
 
     def _shell(self, line: Line, match: re.Match[str]) -> None:
         self._end(_own(line), line.number, -int(_BY_WORDS[match[2]]))

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from rankle.readers import flight_recorder, library_logs, sanitizer
+from rankle.frameworks.sanitizers import readers as sanitizer
+from rankle.frameworks.torch.readers import recorder as flight_recorder
+from rankle.readers import library_logs
 from rankle.readers.evidence import Evidence, Origin
 from rankle.readers.exits import ExitReader
 from rankle.readers.prefixes import labelled_ranks

@@ -20,17 +20,18 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from rankle import storage
+from rankle.frameworks.torch.readers import recorder as flight_recorder
+from rankle.frameworks.torch.readers.many_dumps import read_many
 from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import Gap, Process, Snapshot
 from rankle.model.wording import printable
-from rankle.readers import flight_recorder, formats
+from rankle.readers import formats
 from rankle.readers.evidence import Evidence, Origin
-from rankle.readers.many_dumps import read_many
 from rankle.readers.prefixes import rank_in_name
 from rankle.readers.reader import BadInput
 from rankle.readers.text import read_text
+from rankle.storage.snapshots import decode_snapshot
 
 DEEPEST_NESTING = 4
 LARGEST_DOCUMENT = 1 << 30
@@ -199,7 +200,7 @@ class _Sources:
 
     def _snapshot(self, name: str, chunks: Iterable[bytes]) -> None:
         try:
-            self._snapshots.append(storage.decode_snapshot(_whole(chunks)))
+            self._snapshots.append(decode_snapshot(_whole(chunks)))
         except (RankleError, EOFError) as error:
             reason = (
                 f"is not a whole Rankle snapshot: {error}" if isinstance(error, EOFError) else error
@@ -349,5 +350,5 @@ def _combined(snapshots: list[Snapshot], beside: Snapshot) -> Snapshot:
         latest,
         processes=tuple(processes),
         gaps=(*gaps, *beside.gaps),
-        clues=(*latest.clues, *beside.clues),
+        events=(*latest.events, *beside.events),
     )

@@ -1,7 +1,7 @@
 """The report as JSON."""
 
 from rankle.model.report import Report
-from rankle.storage import encode_json
+from rankle.storage.files import encode_json
 
 
 def to_json(report: Report) -> bytes:

@@ -9,8 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from rankle import storage
-from rankle.collect.source import notice_secrets
+from rankle.collect.process.source import notice_secrets
 from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.model.report import Report
@@ -18,7 +17,9 @@ from rankle.model.snapshot import FORMAT_VERSION, Snapshot
 from rankle.output import complain
 from rankle.render.json import to_json
 from rankle.render.terminal import write_report
-from rankle.watch.relay import TAIL_BYTES
+from rankle.storage.files import WriteError, make_folder, remove_empty, write_file
+from rankle.storage.snapshots import decode_snapshot, encode_snapshot
+from rankle.watch.process.relay import TAIL_BYTES
 
 _SNAPSHOT = "snapshot.rankle"
 _CUT_LINE = re.compile(r"\A[^\r\n]{0,4096}\r?\n?")
@@ -40,13 +41,13 @@ def new_folder(parent: str, kind: str) -> Iterator[Path]:
     made: list[Path] = []
     try:
         try:
-            made = storage.make_folder(parent)
+            made = make_folder(parent)
             made.insert(0, Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute())
         except OSError as error:
             raise _not_kept(parent, error.strerror) from None
         yield made[0]
     finally:
-        storage.remove_empty(made)
+        remove_empty(made)
 
 
 def _not_kept(parent: str | Path, reason: str | None) -> RankleError:
@@ -65,18 +66,18 @@ def write_incident(
 
 def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     try:
-        made = storage.make_folder(folder)
+        made = make_folder(folder)
     except OSError as error:
         raise _not_kept(folder.parent, error.strerror) from None
     lost = {}
     for name, data in files.items():
         try:
-            storage.write_file(folder / name, data)
-        except storage.WriteError as error:
+            write_file(folder / name, data)
+        except WriteError as error:
             lost[name] = error.reason
     reason = next(iter(lost.values()), None)
     if len(lost) == len(files):
-        storage.remove_empty(made)
+        remove_empty(made)
         raise _not_kept(folder.parent, reason)
     if lost:
         raise RankleError(f"the incident is in {folder}, without {' and '.join(lost)}: {reason}")
@@ -94,7 +95,7 @@ def _masked_files(
     files = {
         "report.txt": report_text(report, stacks=True).encode(),
         "report.json": to_json(report),
-        _SNAPSHOT: storage.encode_snapshot(snapshot),
+        _SNAPSHOT: encode_snapshot(snapshot),
         **{name: text.encode() for name, text in zip(logs, masked[len(tails) :], strict=True)},
     }
     if output is not None:
@@ -139,5 +140,5 @@ def first_snapshot(incidents: Iterable[Path]) -> Snapshot:
     """That of the first incident that still has one, or an empty one."""
     for folder in incidents:
         with contextlib.suppress(OSError, EOFError, RankleError):
-            return storage.decode_snapshot(gzip.decompress((folder / _SNAPSHOT).read_bytes()))
+            return decode_snapshot(gzip.decompress((folder / _SNAPSHOT).read_bytes()))
     return Snapshot(FORMAT_VERSION)

@@ -12,12 +12,12 @@ import time
 
 from rankle.model.report import Verdict
 from rankle.output import complain
-from rankle.watch.ending import end_descendants
-from rankle.watch.hangs import Patience, Sighting, identity, sighting_of
+from rankle.watch.detect.hangs import Patience, Sighting, identity, sighting_of
+from rankle.watch.detect.monitor import Monitor
 from rankle.watch.incidents import keep_incident, report_text
-from rankle.watch.library import Listener
-from rankle.watch.messages import INTERRUPT
-from rankle.watch.monitor import Monitor
+from rankle.watch.process.ending import end_descendants
+from rankle.watch.process.library import Listener
+from rankle.watch.process.messages import INTERRUPT
 
 _RESPONSE_SECONDS = 3.0
 

@@ -10,28 +10,28 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rankle import storage
-from rankle.analysis.failures import BARE_STATUS, VICTIMS_ONLY
-from rankle.collect import procfs
+from rankle.analysis.rules.failures import BARE_STATUS, VICTIMS_ONLY
+from rankle.collect.linux import procfs
 from rankle.model.report import Report, Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
 from rankle.output import complain, show
-from rankle.packing import Unpacker
 from rankle.render.phrases import location
-from rankle.watch.ending import end_job
-from rankle.watch.hangs import Patience, Sighting, identity, sighting_of
+from rankle.storage.packing import Unpacker
+from rankle.storage.snapshots import unpacked
+from rankle.watch.detect.hangs import Patience, Sighting, identity, sighting_of
+from rankle.watch.detect.monitor import Monitor
 from rankle.watch.incidents import keep_incident, report_text
-from rankle.watch.joint import Notice
-from rankle.watch.library import Listener
-from rankle.watch.meeting import polls
-from rankle.watch.messages import NO_LIBRARY, preload_library
-from rankle.watch.monitor import Monitor
+from rankle.watch.multinode.joint import Notice
+from rankle.watch.multinode.meeting import polls
 from rankle.watch.options import ENDED_BY_RANKLE, SNAPSHOT_TAKEN, STOPPING_SIGNALS, Options
-from rankle.watch.relay import Channel
-from rankle.watch.suspension import Suspension
+from rankle.watch.process.ending import end_job
+from rankle.watch.process.library import Listener
+from rankle.watch.process.messages import NO_LIBRARY, preload_library
+from rankle.watch.process.relay import Channel
+from rankle.watch.process.suspension import Suspension
 
 if TYPE_CHECKING:
-    from rankle.watch.race_log import RaceLog
+    from rankle.watch.sanitize.race_log import RaceLog
 
 _MOST_FAULTS = 20
 _SHUTDOWN_SECONDS = 90.0
@@ -129,7 +129,7 @@ class Watcher:
         return notice is not None
 
     def _take_notice(self, notice: Notice) -> None:
-        sighting = Sighting(storage.unpacked(notice.snapshot, Unpacker()), notice.report)
+        sighting = Sighting(unpacked(notice.snapshot, Unpacker()), notice.report)
         self._reported[identity(notice.report)] = sighting, notice.kept
         self._note_joint(sighting)
         ends = notice.should_end and not self._options.keep

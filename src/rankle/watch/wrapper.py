@@ -19,14 +19,14 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from rankle.watch import terminal
-from rankle.watch.forking import adopt_orphans, fork, keep_only, plug_closed_streams
-from rankle.watch.library import Listener, watched_environment
 from rankle.watch.options import ENDED_BY_RANKLE, STOPPING_SIGNALS, Options
-from rankle.watch.relay import Channel, open_channels
+from rankle.watch.process import terminal
+from rankle.watch.process.forking import adopt_orphans, fork, keep_only, plug_closed_streams
+from rankle.watch.process.library import Listener, watched_environment
+from rankle.watch.process.relay import Channel, open_channels
 
 if TYPE_CHECKING:
-    from rankle.watch.sanitizing import Sanitizer
+    from rankle.watch.sanitize.launch import Sanitizer
 
 _FORWARDED = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1),
@@ -44,7 +44,7 @@ def run(command: Sequence[str], options: Options) -> NoReturn:
     plug_closed_streams()
     sanitizer = None
     if options.sanitize:
-        from rankle.watch.sanitizing import prepare
+        from rankle.watch.sanitize.launch import prepare
 
         sanitizer = prepare(command, _callers_environment(), options.sanitizer_runtime)
         for note in sanitizer.notes:
@@ -112,14 +112,14 @@ class _Wrapper:
             channel.close()
         keep_only(1, 2, requests, news, listener.socket.fileno())
         try:
-            from rankle.watch.suspension import Suspension
+            from rankle.watch.process.suspension import Suspension
 
             suspension = Suspension(job, self._pid)
             from rankle.watch.watcher import Watcher
 
             races = None
             if self._sanitizer:
-                from rankle.watch.race_log import RaceLog
+                from rankle.watch.sanitize.race_log import RaceLog
 
                 races = RaceLog(self._sanitizer)
             watcher = Watcher(
@@ -162,7 +162,7 @@ class _Wrapper:
         self._witness = fork(collect)
 
     def _job_got_it_too(self, number: int) -> bool:
-        from rankle.collect import procfs
+        from rankle.collect.linux import procfs
 
         time.sleep(0.05)
         try:
@@ -247,7 +247,7 @@ class _Wrapper:
 
     @staticmethod
     def _state(pid: int) -> str:
-        from rankle.collect import procfs
+        from rankle.collect.linux import procfs
 
         try:
             stat = procfs.stat(pid)

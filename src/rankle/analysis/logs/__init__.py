@@ -1,19 +1,15 @@
 """Rules on the messages of NCCL, PyTorch, Gloo and Horovod."""
 
-from rankle.analysis.job import Job
-from rankle.analysis.logs import (
-    disagreements,
-    horovod,
-    nccl_calls,
-    nccl_faults,
-    other_timeouts,
-    ras,
-    remarks,
-    startup,
-    timeouts,
-)
-from rankle.analysis.logs.log import Log
-from rankle.analysis.reading import Reading
+from rankle.analysis.findings.fault import Reading
+from rankle.analysis.job.index import Job
+from rankle.analysis.job.log import Log
+from rankle.analysis.logs import remarks
+from rankle.frameworks.horovod.rules import messages as horovod
+from rankle.frameworks.nccl.rules import calls as nccl_calls
+from rankle.frameworks.nccl.rules import ras
+from rankle.frameworks.nccl.rules import warnings as nccl_faults
+from rankle.frameworks.torch.rules import fingerprints as disagreements
+from rankle.frameworks.torch.rules import other_timeouts, startup, timeouts
 
 # Messages that state a fault come before those that show only its effects. A rule can see what
 # the rules before it have found.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rankle.analysis.divergence import minority
+from rankle.analysis.rules.divergence import minority
 from rankle.model.wording import listed, name_ranks, ranks_do
 
 _SAME_EVERYWHERE = (

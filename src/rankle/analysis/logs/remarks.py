@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from rankle.analysis.logs.log import Log, quote, ranks_of, writers
-from rankle.analysis.logs.nccl_faults import warnings
-from rankle.analysis.reading import Standing
+from rankle.analysis.findings.fault import Standing
+from rankle.analysis.job.log import Log, quote, ranks_of, writers
+from rankle.frameworks.nccl.known_hangs import hangs_in
+from rankle.frameworks.nccl.rules.warnings import warnings
+from rankle.frameworks.nccl.warnings import Weight
 from rankle.knowledge import catalog
-from rankle.knowledge.known_hangs import hangs_in
-from rankle.knowledge.nccl_warnings import Weight
-from rankle.model.clues import Clue
+from rankle.model.events import Event
 from rankle.model.report import Certainty, Verdict
 from rankle.model.wording import listed
 
@@ -31,8 +31,8 @@ _MOST_LEADS = 3
 def victims(log: Log) -> None:
     """Lines that say only that a peer has gone."""
     from_nccl = warnings(log, Weight.CONSEQUENCE)
-    clues = [
-        *(clue for each in from_nccl.values() for clue in each),
+    events = [
+        *(event for each in from_nccl.values() for event in each),
         *log["gloo.closed"],
         *log["horovod.shutdown"],
     ]
@@ -41,28 +41,30 @@ def victims(log: Log) -> None:
             log.note(f"a consequence: {quote(each)}; {warning.meaning}")
         if log.is_explained and (closed := log["gloo.closed"]):
             log.note(f"a consequence: {writers(closed)} lost the connection when a peer ended")
-    elif clues:
-        peers = list(dict.fromkeys(clue.fields["peer"] for clue in clues if "peer" in clue.fields))
+    elif events:
+        peers = list(
+            dict.fromkeys(event.fields["peer"] for event in events if "peer" in event.fields)
+        )
         where = f" on {listed(peers)}" if peers else ""
         log.find(
             Verdict.FAILURE,
             Standing.SYMPTOM,
             "peer-lost",
-            f"{writers(clues)} lost the connection to a peer{where}",
+            f"{writers(events)} lost the connection to a peer{where}",
             certainty=Certainty.POSSIBLE,
-            evidence=[quote(clues[:1]), "whoever prints this is a victim: the peer ended first"],
+            evidence=[quote(events[:1]), "whoever prints this is a victim: the peer ended first"],
             help=f"find the first error or exit in the logs of the other ranks{where}",
-            waiting=ranks_of(clues),
+            waiting=ranks_of(events),
         )
 
 
 def red_herrings(log: Log) -> None:
-    for warning, clues in warnings(log, Weight.HARMLESS).items():
-        log.note(f"`{clues[0].text[:80]}` is not a fault in itself: {warning.meaning}")
+    for warning, events in warnings(log, Weight.HARMLESS).items():
+        log.note(f"`{events[0].text[:80]}` is not a fault in itself: {warning.meaning}")
     for kind, reason in _DISMISSED.items():
         if log[kind]:
             log.note(reason)
-    has_nccl_lines = any(clue.kind.startswith("nccl.") for clue in log.job.snapshot.clues)
+    has_nccl_lines = any(event.kind.startswith("nccl.") for event in log.job.snapshot.events)
     if has_nccl_lines and not (
         log.reading.judged or log.has_stacks or log.job.snapshot.has_endings
     ):
@@ -74,16 +76,16 @@ def red_herrings(log: Log) -> None:
 
 def differences(log: Log) -> None:
     """Among writers whose ranks are unknown. Those of known ranks are compared with the job's."""
-    values: dict[str, dict[str, list[Clue]]] = defaultdict(lambda: defaultdict(list))
-    for clue in log["nccl.version"]:
-        if "banner" in clue.fields:
-            values["the version of nccl"][clue.fields.get("version", "")].append(clue)
-    for clue in log["nccl.setting"]:
-        if (name := clue.fields.get("name", "")) in catalog.AGREED_SETTINGS:
-            values[name][clue.fields.get("value", "")].append(clue)
+    values: dict[str, dict[str, list[Event]]] = defaultdict(lambda: defaultdict(list))
+    for event in log["nccl.version"]:
+        if "banner" in event.fields:
+            values["the version of nccl"][event.fields.get("version", "")].append(event)
+    for event in log["nccl.setting"]:
+        if (name := event.fields.get("name", "")) in catalog.AGREED_SETTINGS:
+            values[name][event.fields.get("value", "")].append(event)
     for what, camps in values.items():
-        if len(camps) > 1 and not all(ranks_of(clues) for clues in camps.values()):
-            sides = [f"{value} on {writers(clues)}" for value, clues in camps.items()]
+        if len(camps) > 1 and not all(ranks_of(events) for events in camps.values()):
+            sides = [f"{value} on {writers(events)}" for value, events in camps.items()]
             log.note(f"{what} must agree across ranks, and is {listed(sides)}")
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from rankle.collect.cpython.interpreter import LiveFrame
 from rankle.collect.cpython.objects import Object
-from rankle.collect.memory import Unreadable
+from rankle.collect.linux.memory import Unreadable
 
 # Include/opcode.h, and from 3.13 on Include/opcode_ids.h
 _CALL_FUNCTION, _CALL_FUNCTION_KW, _CALL_METHOD, _EXTENDED_ARG, _KW_NAMES = 131, 141, 161, 144, 172

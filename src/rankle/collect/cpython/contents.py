@@ -1,7 +1,7 @@
 """The objects that one of CPython's own objects refers to."""
 
 from rankle.collect.cpython.objects import Object
-from rankle.collect.memory import Unreadable
+from rankle.collect.linux.memory import Unreadable
 
 CONTAINERS = ("tuple", "list", "dict", "set", "frozenset", "collections.deque")
 

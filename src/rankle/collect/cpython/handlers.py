@@ -10,7 +10,7 @@ import struct
 from collections.abc import Mapping, Sequence
 
 from rankle.collect.cpython.objects import Object
-from rankle.collect.procfs import Mapping as Region
+from rankle.collect.linux.procfs import Mapping as Region
 
 _ENTRY = struct.Struct("<8xQ")
 _SIGNALS, _FIRST_RESERVED = 65, 32

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from rankle.collect.binaries import AddressSpace
 from rankle.collect.cpython.code import Code
 from rankle.collect.cpython.layout import LAYOUTS, Layout
 from rankle.collect.cpython.objects import Heap, Object
-from rankle.collect.memory import Memory, Unreadable
-from rankle.collect.procfs import Mapping
+from rankle.collect.linux.memory import Memory, Unreadable
+from rankle.collect.linux.procfs import Mapping
+from rankle.collect.native.binaries import AddressSpace
 from rankle.knowledge import cpython
 from rankle.model.threads import Frame
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rankle.collect.cpython.layout import Layout
-from rankle.collect.memory import Memory, Unreadable
+from rankle.collect.linux.memory import Memory, Unreadable
 
 Answer = TypeVar("Answer")
 

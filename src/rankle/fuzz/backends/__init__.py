@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from rankle.frameworks.horovod.fuzz import Horovod
+from rankle.frameworks.mpi.fuzz import Mpi
+from rankle.frameworks.torch.fuzz import Torch
 from rankle.fuzz.adapter import Backend
-from rankle.fuzz.backends.horovod import Horovod
-from rankle.fuzz.backends.mpi import Mpi
-from rankle.fuzz.backends.torch import Torch
 from rankle.model.errors import RankleError
 
 _BACKENDS: dict[str, Callable[[str], Backend]] = {"torch": Torch, "horovod": Horovod, "mpi": Mpi}

@@ -2,8 +2,13 @@
 
 from collections.abc import Callable
 
+from rankle.frameworks.gloo import readers as gloo
+from rankle.frameworks.horovod import readers as horovod
+from rankle.frameworks.nccl.readers import messages as nccl
+from rankle.frameworks.nccl.readers import ras
+from rankle.frameworks.torch.readers import extensions, watchdog
+from rankle.frameworks.torch.readers import messages as pytorch
 from rankle.readers.evidence import Evidence, Origin
-from rankle.readers.library_logs import extensions, gloo, horovod, nccl, pytorch, ras, watchdog
 from rankle.readers.reader import TextReader
 
 TEXT_READERS: tuple[type[TextReader], ...] = (

@@ -1,0 +1,250 @@
+"""How nodes are named and described in findings."""
+
+import os
+import shlex
+import signal
+from functools import lru_cache
+
+from rankle.analysis.graph.nodes import Absentee, Actor, Anyone, Meeting, Mismatch, Node
+from rankle.analysis.graph.solver import WaitGraph
+from rankle.frameworks import horovod, torch
+from rankle.frameworks.torch import parallel as torch_parallel
+from rankle.knowledge import catalog, cpython, glibc
+from rankle.knowledge.framework import any_at
+from rankle.model.report import Place
+from rankle.model.snapshot import DEFAULT_GROUP, Process, Role, State
+from rankle.model.threads import CallKind, Frame, Gil, Motion, Raised, Wait, WaitKind
+from rankle.model.wording import duration, listed, name_ranks
+
+_BUSY = 0.2
+KEEPING_THE_GIL = ", without releasing the GIL"
+
+
+def process_name(process: Process) -> str:
+    if process.role is Role.RANK and process.rank is not None:
+        return f"rank {process.rank}"
+    if process.role is Role.RANK and process.local_rank is not None:
+        return f"local rank {process.local_rank}"
+    if process.pid < 0:
+        return "the launcher" if process.role is Role.LAUNCHER else "a process"
+    frames = process.threads[0].python if process.threads else ()
+    if any_at(frames, torch.LOADER_WORKER):
+        name = f"data-loader worker {process.pid}"
+    elif process.role is Role.CHILD:
+        name = f"child process {process.pid}" + ("" if frames else f" (`{_program(process)}`)")
+    else:
+        name = f"process {process.pid}" + (f" (`{_program(process)}`)" if process.command else "")
+    return name if process.rank is None else f"{name} of rank {process.rank}"
+
+
+def _program(process: Process) -> str:
+    try:
+        return os.path.basename(shlex.split(process.command)[0])
+    except (ValueError, IndexError):
+        return process.command.partition(" ")[0]
+
+
+def thread_name(actor: Actor) -> str:
+    if actor.is_main:
+        return "the main thread"
+    thread = actor.thread
+    if horovod.runs_loop(thread):
+        return horovod.LOOP_THREAD + f" ({thread.tid})" * (0 < thread.tid < 1 << 32)
+    if not 0 < thread.tid < 1 << 32:  # A dump gave no id, or only an address.
+        return f"thread `{thread.name}`" if thread.name else "another thread"
+    return f"thread `{thread.name}` ({thread.tid})" if thread.name else f"thread {thread.tid}"
+
+
+def name(node: Node, *, beside: Actor | None = None) -> str:
+    """`beside` is a thread just named, whose process need not be named again."""
+    if isinstance(node, Actor):
+        if beside and beside.process is node.process:
+            return "itself" if beside is node else thread_name(node)
+        owner = process_name(node.process)
+        return owner if node.is_main else f"{thread_name(node)} of {owner}"
+    if isinstance(node, Absentee):
+        return process_name(node.process) if node.process else f"rank {node.rank}"
+    if isinstance(node, Anyone):
+        return ("any of " if len(node.ranks) > 1 else "") + name_ranks(node.ranks)
+    return "the others"
+
+
+@lru_cache(maxsize=4096)
+def position(frame: Frame) -> str:
+    if frame.file is None:
+        library = glibc.library_name(frame)
+        return f"`{glibc.short_name(frame.function)}`" + (f" ({library})" if library else "")
+    line = f":{frame.line}" if frame.line else ""
+    return f"{os.path.basename(frame.file)}{line} in `{glibc.short_name(frame.function)}`"
+
+
+def native_frame(actor: Actor) -> Frame | None:
+    """The innermost native function that belongs to neither the C runtime nor Python."""
+    for frame in glibc.above_runtime(actor.thread.native):
+        if frame.function == "??" and not (actor.thread.python and frame.library):
+            continue
+        if not cpython.is_called_by_python(frame):
+            return frame
+        if actor.thread.python and actor.wait_kind is not WaitKind.GIL:
+            break
+    return None
+
+
+def at(actor: Actor) -> str:
+    frame = actor.frame or native_frame(actor)
+    return f", at {position(frame)}" if frame else ""
+
+
+def place(actor: Actor, frame: Frame) -> Place:
+    return Place(
+        rank=actor.rank,
+        file=frame.file or frame.library,
+        line=frame.line,
+        function=glibc.short_name(frame.function),
+        thread=None if actor.leads_rank else name(actor).removesuffix(f" of rank {actor.rank}"),
+        source=frame.source,
+    )
+
+
+def group_name(group: str | None, member: Process | None = None) -> str:
+    """`member` is a process of the group, which knows what it is called and who is in it."""
+    if group in (None, DEFAULT_GROUP):
+        return "the default group"
+    known = next((each for each in member.groups if each.name == group), None) if member else None
+    if known is None:
+        return str(group) if horovod.is_own_group(group) else f"group {group}"
+    label = torch_parallel.mesh_dimension(known.description) or known.description
+    return f"group {f'`{label}`' if label else group} ({name_ranks(known.members)})"
+
+
+def call_number(group: str | None, sequence: int | None, member: Process | None = None) -> str:
+    named = group_name(group, member)
+    return named if sequence is None else f"call {sequence} of {named}"
+
+
+def inside(actor: Actor) -> str:
+    """Names the framework's function that made the call which a thread waits in."""
+    hidden = catalog.hidden_call(actor.thread.python) if actor.blocked_call else None
+    return f", inside {hidden.name}" if hidden else ""
+
+
+def exception(raised: Raised) -> str:
+    return f"`{raised.type}: {raised.message}`" if raised.message else f"`{raised.type}`"
+
+
+def ending(status: int | None) -> str:
+    if status is None or status >= 0:
+        return "has exited" + ("" if status is None else f" with status {status}")
+    return f"was killed by {signal_name(-status)}"
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def doing(actor: Actor, graph: WaitGraph[Node]) -> str:
+    """What a thread is doing, as a phrase that follows its name."""
+    if actor.halted:
+        traced = actor.process.state is State.TRACED
+        return "is held by a debugger" if traced else "is stopped by a signal"
+    need = graph.needs.get(actor)
+    targets = list(need.on) if need else []
+    if actor.blocked_call:
+        return _in_call(actor, targets)
+    keeps_gil = actor.thread.gil is Gil.HOLDS and actor.thread.motion in (
+        Motion.STILL,
+        Motion.REPEATING,
+    )
+    if actor.thread.wait is None:
+        native = native_frame(actor) if actor.thread.motion is Motion.REPEATING else None
+        inside = f" in `{glibc.short_name(native.function)}`" if native and actor.frame else ""
+        if actor.thread.motion is Motion.UNKNOWN:
+            return "was running" if actor.thread.cpu else "is in no wait that Rankle knows"
+        if actor.thread.motion is not Motion.MOVING and actor.thread.cpu < _BUSY and not inside:
+            return "is still running, slowly"
+        return f"is still running{inside}"
+    others = listed([name(target, beside=actor) for target in targets], 3).replace(" and ", " or ")
+    phrase = _in_wait(actor, actor.thread.wait, others)
+    return phrase + KEEPING_THE_GIL if keeps_gil else phrase
+
+
+def _in_call(actor: Actor, targets: list[Node]) -> str:
+    call = actor.call
+    assert call
+    target = targets[0] if targets else None
+    if isinstance(target, Mismatch):
+        side = next((each for each in target.sides if actor.rank in each.ranks), None)
+        operation = f"`{side.operation if side else call.operation}`"
+        passes = f" with {side.detail}" if side and side.detail else ""
+        number = call_number(target.group, target.sequence, actor.process)
+        return f"waits in {operation}{passes} ({number})"
+    if horovod.is_handle_wait(call) and not isinstance(target, Meeting):
+        whom = f" for {name(target, beside=actor)}" if target else ""
+        return f"spins in `{call.operation}`{whom}" + KEEPING_THE_GIL * (
+            actor.thread.gil is Gil.HOLDS
+        )
+    if isinstance(target, Meeting) and call.group == horovod.LOOP:
+        whom = name_ranks(target.absent) if target.absent else "the other ranks"
+        return f"waits for {whom} in a round of the coordinator"
+    if isinstance(target, Meeting):
+        which = ""
+        if target.kind is CallKind.COLLECTIVE:
+            which = f" ({call_number(target.group, target.sequence, actor.process)})"
+        elif target.kind is CallKind.NEW_GROUP and call.members:
+            which = f" (of {name_ranks(call.members)})"
+        whom = f" for {name_ranks(target.absent)}" if target.absent else ""
+        return f"waits in `{target.operation}`{which}{whom}"
+    if call.kind is CallKind.STORE:
+        return "waits for a key in the rendezvous store"
+    if call.kind is CallKind.PENDING:
+        return "waits for work that it started earlier"
+    peer = "a peer that could not be read" if not call.any_source else "any rank"
+    peer = peer if call.peer is None else f"rank {call.peer}"
+    tag = f" with tag {call.tag}" if call.tag else ""
+    return (
+        f"waits in `{call.operation}` {'to' if call.kind is CallKind.SEND else 'from'} {peer}{tag}"
+    )
+
+
+def _in_wait(actor: Actor, wait: Wait, others: str) -> str:
+    kind, what = wait.kind, wait.what
+    if kind is WaitKind.SLEEP:
+        if actor.thread.motion not in (Motion.STILL, Motion.UNKNOWN):
+            return "is still running, in a loop that mostly sleeps"
+        return "is asleep" + (
+            f", for at most {duration(wait.timeout)} more" if wait.timeout else ""
+        )
+    if kind in (WaitKind.GIL, WaitKind.MUTEX, WaitKind.LOCK, WaitKind.FILE_LOCK):
+        what = f"the lock on {what}" if kind is WaitKind.FILE_LOCK else what
+        outside = None if actor.thread.motion is Motion.UNKNOWN else wait.outside
+        holder = "a thread that is gone" if wait.owner_gone else others or outside
+        return f"waits for {what}" + (f", held by {holder}" if holder else "")
+    if kind in (WaitKind.JOIN, WaitKind.CHILD):
+        return f"waits {what + ' ' if what else ''}for {others or 'a child'} to finish"
+    if kind in (WaitKind.NATIVE, WaitKind.SPIN):
+        return f"{'spins' if kind is WaitKind.SPIN else 'waits'} in `{what or 'native code'}`"
+    other_end = others or wait.outside or "nobody else"
+    if kind is WaitKind.PIPE_WRITE:
+        return f"waits to write to a full pipe ({what}) that {other_end} can read"
+    if kind is WaitKind.PIPE_READ:
+        return f"waits to read a pipe ({what}) that {other_end} can write"
+    if kind is WaitKind.FILE:
+        return f"is blocked on the file {what}"
+    if kind is WaitKind.TERMINAL:
+        return f"waits for the terminal ({what})"
+    if kind is WaitKind.KERNEL:
+        return "is in uninterruptible sleep" + (f" in the kernel's `{what}`" if what else "")
+    if kind is WaitKind.EVENT and wait.timeout and not others:
+        return f"is asleep, for at most {duration(wait.timeout)} more, on {what}"
+    if kind is WaitKind.WORKERS:
+        return f"waits for {what}"
+    limit = f" for at most {duration(wait.timeout)}" if wait.timeout else ""
+    return f"waits on {what}{limit}" + (f", which {others} can end" if others else "")
+
+
+@lru_cache(maxsize=4096)
+def is_users(frame: Frame) -> bool:
+    return frame.library is None and bool(catalog.user_frames([frame]))

@@ -1,0 +1,165 @@
+"""The wait-for graph, with alike nodes folded into one box."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from rankle.analysis.findings import phrases
+from rankle.analysis.graph.build import build_graph, leads_of, stuck_on_locks
+from rankle.analysis.graph.nodes import Absentee, Actor, Anyone, Fate, Meeting, Mismatch, Node
+from rankle.analysis.graph.solver import Drainage, WaitGraph
+from rankle.analysis.job.index import Job
+from rankle.model.pictures import Arrow, Box, Part
+from rankle.model.report import Finding, Report, Verdict
+from rankle.model.wording import for_many, listed, name_ranks
+
+_LONGEST_UNFOLDED_CYCLE, _DEEPEST, _FEW_BOXES, _MOST_BOXES, _SAMPLES = 6, 6, 10, 20, 16
+_FATES = {Fate.EXITED: "has exited", Fate.NEVER_CAME: "has never come", Fate.UNSEEN: "was not seen"}
+
+Drawing = tuple[tuple[Box, ...], tuple[Arrow, ...]]
+
+
+def folded_graph(job: Job, report: Report) -> Drawing:
+    first = report.findings[0] if report.findings else None
+    if report.verdict is Verdict.HEALTHY:
+        return (), ()
+    if first and (job.snapshot.has_endings or not job.leads or first.code == "network-fault"):
+        return _from_finding(job, first)
+    graph = build_graph(job)
+    drainage = graph.drains([*leads_of(job), *stuck_on_locks(job, graph)])
+    depths, cycles = _depths(drainage)
+    groups = _folded(drainage, depths, cycles, _DEEPEST)
+    if len(groups) > _FEW_BOXES:
+        # Along a pipeline, each stage would otherwise repeat the picture of the one before.
+        groups = _folded(drainage, depths, cycles, 1)
+    rest = [node for nodes in groups[_MOST_BOXES:] for node in nodes]
+    groups = groups[:_MOST_BOXES]
+
+    def part(node: Node) -> Part:
+        if node in cycles or depths[node]:
+            return Part.CYCLE if node in cycles else Part.WAITER
+        if isinstance(node, Absentee) and node.fate is Fate.UNSEEN:
+            return Part.UNSEEN
+        is_blamed = isinstance(node, Actor) and first and node.rank in first.culprit_ranks
+        return Part.CAUSE if drainage.waiters.get(node) or is_blamed else Part.FREE
+
+    boxes = [
+        _box(job, graph, nodes, part(nodes[0]), min(depths[nodes[0]], _DEEPEST)) for nodes in groups
+    ]
+    if rest:
+        count = sum(isinstance(node, Actor) for node in rest)
+        deepest = max(box.depth for box in boxes) + 1
+        boxes.append(
+            Box(f"{count} more threads", "are not drawn", Part.WAITER, deepest, False, count=count)
+        )
+    number = {node: index for index, nodes in enumerate([*groups, rest]) for node in nodes}
+    observed: dict[tuple[int, int], bool] = {}
+    for node, others in drainage.edges.items():
+        for other in others:
+            ends = number[node], number[other]
+            # Between folded boxes, any other arrow would draw a cycle where there is none.
+            if node in cycles or boxes[ends[0]].depth > boxes[ends[1]].depth:
+                observed[ends] = observed.get(ends, True) and graph.needs[node].observed
+    arrows = (
+        Arrow(*ends, is_observed, all(boxes[end].part is Part.CYCLE for end in ends))
+        for ends, is_observed in observed.items()
+    )
+    return tuple(boxes), tuple(arrows)
+
+
+def _depths(drainage: Drainage[Node]) -> tuple[dict[Node, int], dict[Node, list[Node]]]:
+    """Nearest first. Also, for each node of a cycle, that cycle."""
+    roots = sorted(drainage.roots(), key=lambda root: not drainage.waiters.get(root[0]))
+    cycles = {node: root for root in roots for node in root if drainage.edges[node]}
+    queue = [node for root in roots for node in root]
+    depths = dict.fromkeys(queue, 0)
+    for node in queue:
+        for waiter in drainage.waiters.get(node, ()):
+            if waiter not in depths:
+                depths[waiter] = depths[node] + 1
+                queue.append(waiter)
+    return depths, cycles
+
+
+def _folded(
+    drainage: Drainage[Node], depths: dict[Node, int], cycles: dict[Node, list[Node]], deepest: int
+) -> list[list[Node]]:
+    folds: dict[Hashable, list[Node]] = defaultdict(list)
+    for node, depth in depths.items():
+        if node in cycles and len(cycles[node]) <= _LONGEST_UNFOLDED_CYCLE:
+            folds[node].append(node)
+            continue
+        # Calls are alike if the same lines wait in them.
+        waiters = drainage.waiters.get(node, ())[:1] if isinstance(node, Meeting) else ()
+        likeness = *map(_likeness, (node, *waiters)), node in cycles, min(depth, deepest)
+        folds[likeness].append(node)
+    return list(folds.values())
+
+
+def _likeness(node: Node) -> Hashable:
+    if isinstance(node, Actor):
+        operation = node.call.operation if node.call else node.wait_kind
+        return node.process.role, node.is_main or node.duty, node.frame, operation, node.halted
+    if isinstance(node, Meeting):
+        return node.operation
+    return node.fate if isinstance(node, Absentee) else type(node).__name__
+
+
+def _box(job: Job, graph: WaitGraph[Node], nodes: Sequence[Node], part: Part, depth: int) -> Box:
+    node, count = nodes[0], len(nodes)
+    if isinstance(node, Actor):
+        ranks = [each.rank for each in nodes if isinstance(each, Actor) and each.rank is not None]
+        title = phrases.name(node) + f", and {count - 1} alike" * (count > 1)
+        if node.leads_rank and ranks:
+            title = name_ranks(ranks)
+        frame = node.frame or phrases.native_frame(node)
+        doing = phrases.doing(node, graph)
+        samples = (each for each in nodes[:: max(1, count // _SAMPLES)] if isinstance(each, Actor))
+        if any(phrases.doing(each, graph) != doing for each in samples):
+            doing = f"{phrases.name(node)}, for one, {doing}"
+        elif count > 1:
+            doing = for_many(doing)
+        where = phrases.position(frame) if frame else ""
+        return Box(
+            title, doing, part, depth, True, where, node.thread.python, node.thread.native, count
+        )
+    if isinstance(node, Meeting):
+        member = job.ranks.get(node.present[0]) if node.present else None
+        title, doing = f"`{node.operation}`", phrases.call_number(node.group, node.sequence, member)
+        doing = f"on {count} groups" if count > 1 else doing
+    elif isinstance(node, Mismatch):
+        sides = [f"`{f'{side.operation} {side.detail}'.strip()}`" for side in node.sides]
+        title, doing = "calls that cannot match", listed(sides, 3)
+    elif isinstance(node, Anyone):
+        title, doing = phrases.name(node), "any one thread could answer"
+    else:
+        ranks = [n.rank for n in nodes if isinstance(n, Absentee) and n.rank is not None]
+        title, doing = name_ranks(ranks) if ranks else phrases.name(node), _FATES[node.fate]
+        doing = for_many(doing) if count > 1 else doing
+    return Box(title, doing, part, depth, False, count=count)
+
+
+def _from_finding(job: Job, finding: Finding) -> Drawing:
+    """Where there are no waits to follow: the cause, and those that it has held up."""
+    if not (finding.culprit_ranks or finding.culprit_hosts):
+        return (), ()
+    process = job.ranks.get(min(finding.culprit_ranks, default=-1))
+    ending = process.ending if process else None
+    crash, raised = (ending.crash, ending.raised) if ending else (None, None)
+    python = (
+        crash.python if crash else raised.frames if raised else ending.last_seen if ending else ()
+    )
+    title = name_ranks(finding.culprit_ranks) if finding.culprit_ranks else "the network"
+    doing = finding.headline.removeprefix(title).strip()
+    native = crash.native if crash else ()
+    cause = Box(title, doing, Part.CAUSE, 0, bool(python or native), "", python, native)
+    if not (waiting := finding.waiting_ranks):
+        return (cause,), ()
+    victims = Box(
+        name_ranks(waiting),
+        "held up, or failed as a consequence",
+        Part.WAITER,
+        1,
+        False,
+        count=len(waiting),
+    )
+    return (cause, victims), (Arrow(1, 0, observed=False),)

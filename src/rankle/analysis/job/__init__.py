@@ -1,0 +1,1 @@
+"""A snapshot, indexed for the questions that analysis asks."""

@@ -1,0 +1,1 @@
+"""Which processes make the job, and which of them are ranks."""

@@ -1,0 +1,248 @@
+"""Finds every process of a job, given one of them."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rankle.collect.discovery.claims import Claim, claim_from_environment, read_claim
+from rankle.collect.discovery.placement import Candidate, Placement
+from rankle.collect.linux import procfs
+from rankle.collect.linux.deadline import for_each
+from rankle.collect.linux.procfs import Stat
+from rankle.collect.process.target import Target
+from rankle.knowledge import catalog, secrets
+from rankle.model.errors import RankleError
+from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
+
+STEP_SECONDS = 4.0
+"""How long a process may leave one step of the capture unanswered."""
+
+_MULTIPROCESSING_CHILD = re.compile(r"from multiprocessing\.\w+ import")
+_MULTIPROCESSING_HELPER = re.compile(r"from multiprocessing\.(resource_tracker|forkserver) import")
+
+
+@dataclass
+class Member:
+    stat: Stat
+    arguments: list[str] = field(default_factory=list)
+    claim: Claim = field(default_factory=Claim)
+    target: Target | None = None
+    error: Exception | None = None
+    role: Role = Role.LAUNCHER
+    rank: int | None = None
+
+    @property
+    def pid(self) -> int:
+        return self.stat.pid
+
+    def open(self) -> None:
+        """Keeps what it learns before a failure: a process that cannot be traced has a rank too."""
+        self.arguments = procfs.arguments(self.pid)
+        environment = procfs.initial_environment(self.pid)
+        secrets.learn(environment, self.arguments)
+        self.claim = claim_from_environment(environment)
+        target = Target(self.pid)
+        self.claim = read_claim(target)
+        self.target = target
+
+
+class Job:
+    """Raises `RankleError` if a pid does not exist, or holds more than one job.
+
+    With `alone` it is one node's share, and ranks outside the given trees are left to others.
+    """
+
+    def __init__(
+        self, pids: Sequence[int], ceiling: int | None = None, *, alone: bool = False
+    ) -> None:
+        self._ceiling = ceiling
+        self._table = procfs.all_processes()
+        self._children = defaultdict(list)
+        for stat in self._table.values():
+            self._children[stat.parent].append(stat.pid)
+        self.members: dict[int, Member] = {}
+        leaders = [self._process_of(pid) for pid in pids]
+        self._add_trees([self._root_of(pid) for pid in leaders])
+        placement = place_members(self.members.values(), partial=alone)
+        if placement.missing and not alone and (peers := self._peers(placement)):
+            self._add_trees(peers)
+            placement = place_members(self.members.values())
+        self._refuse_mixed_jobs(placement)
+        self._world_size = placement.world_size
+
+    def outline(self) -> Snapshot:
+        return outline(self.members, self._world_size)
+
+    def _process_of(self, pid: int) -> int:
+        """People also pass the id of a thread, as `top -H` shows it."""
+        try:
+            leader = int(procfs.fields(f"/proc/{pid}/status")["Tgid"])
+        except (OSError, KeyError):
+            leader = 0
+        if leader not in self._table:
+            raise RankleError(f"there is no process {pid} on this host; check with `ps -p {pid}`")
+        if leader == os.getpid():
+            raise RankleError(f"process {pid} is Rankle itself; give the pid of a job")
+        return leader
+
+    def _root_of(self, pid: int) -> int:
+        [root] = for_each(self._climb, [pid], STEP_SECONDS)
+        return pid if isinstance(root, Exception) else root
+
+    def _climb(self, pid: int) -> int:
+        """Up to the launcher, and never into the shell or test runner that started that."""
+        root = pid
+        while (parent := self._table[pid].parent) in self._table:
+            if parent == os.getpid() or pid == self._ceiling:
+                break
+            mine, above = _arguments(pid), _arguments(parent)
+            has_rank = _initial_claim(pid).told is not None
+            launched = catalog.is_launcher(above) and (has_rank or catalog.is_launcher(mine))
+            if launched or (pid == root and _is_copy_of(mine, above)):
+                root = parent
+            elif not has_rank or catalog.is_launcher(mine):
+                break
+            pid = parent
+        return root
+
+    def _add_trees(self, roots: Iterable[int]) -> None:
+        added = []
+        queue = list(roots)
+        for pid in queue:
+            if pid not in self.members and pid != os.getpid():
+                added.append(self.members.setdefault(pid, Member(self._table[pid])))
+                queue += self._children[pid]
+        _open(added)
+
+    def _peers(self, placement: Placement) -> list[int]:
+        """Ranks that were started apart: by hand, by a script or by a second launcher."""
+        ranks = [self.members[pid] for pid in placement.ranks]
+        meeting = next(filter(None, (member.claim.rendezvous for member in ranks)), "")
+        scripts = {script_of(member.arguments) for member in ranks} - {""}
+        parents = {member.stat.parent for member in ranks}
+        others = [pid for pid in self._table if pid not in self.members and pid != os.getpid()]
+
+        def resembles(pid: int) -> bool:
+            same_meeting = meeting and _initial_claim(pid).rendezvous == meeting
+            return bool(same_meeting) or script_of(_arguments(pid)) in scripts
+
+        pythons = [pid for pid in others if self._table[pid].name in {m.stat.name for m in ranks}]
+        alike = zip(pythons, for_each(resembles, pythons, STEP_SECONDS), strict=True)
+        suspects = [Member(self._table[pid]) for pid, answer in alike if answer is True]
+        _open(suspects)
+
+        def belongs(suspect: Member) -> bool:
+            claim = suspect.claim
+            rank = claim.joined if claim.joined is not None else (claim.told or ("", None))[1]
+            if rank not in (None, *placement.missing) or claim.size not in (None, size):
+                return False
+            if claim.meets_on_this_host and procfs.network_of(suspect.pid) != procfs.network_of(
+                ranks[0].pid
+            ):
+                return False
+            if claim.rendezvous and meeting:
+                return claim.rendezvous == meeting
+            return suspect.stat.parent in parents
+
+        size = placement.world_size
+        return [self._root_of(suspect.pid) for suspect in suspects if belongs(suspect)]
+
+    def _refuse_mixed_jobs(self, placement: Placement) -> None:
+        holders: dict[int, Member] = {}
+        for pid, rank in placement.ranks.items():
+            this = self.members[pid]
+            other = holders.setdefault(rank, this)
+            meetings = this.claim.rendezvous, other.claim.rendezvous
+            apart = this.stat.parent != other.stat.parent and not any(meetings)
+            if apart or meetings[0] != meetings[1]:
+                raise RankleError(
+                    f"processes {other.pid} and {pid} are both rank {rank}, of different jobs; "
+                    "give one of these pids instead"
+                )
+
+
+def outline(members: Mapping[int, Member], world_size: int | None) -> Snapshot:
+    """What is known of the job as a whole."""
+    ranks = [member for member in members.values() if member.role is Role.RANK]
+    said = {rank for member in ranks for rank in member.claim.launched}
+    # A rank that is not found has gone only if all the children of what started it were seen.
+    launched = {r for each in ranks if _has_launcher(each, members) for r in each.claim.launched}
+    for member in ranks:
+        parent, index = members.get(member.stat.parent), member.claim.index
+        if parent and parent.claim.spawned and index is not None and member.rank is not None:
+            first = member.rank - index
+            launched.update(range(first, first + parent.claim.spawned))
+    single_host = len(said | launched) == world_size or any(
+        member.claim.meets_on_this_host and not member.claim.has_other_nodes for member in ranks
+    )
+    return Snapshot(
+        FORMAT_VERSION,
+        world_size=world_size,
+        launched=tuple(sorted(launched)),
+        single_host=single_host,
+    )
+
+
+def _has_launcher(member: Member, members: Mapping[int, Member]) -> bool:
+    while above := members.get(member.stat.parent):
+        if catalog.is_launcher(above.arguments):
+            return True
+        member = above
+    return False
+
+
+def place_members(members: Iterable[Member], *, partial: bool = False) -> Placement:
+    """Sets each member's role and rank."""
+    by_age = sorted(members, key=lambda member: (member.stat.started, member.pid))
+    placement = Placement({member.pid: _candidate(member) for member in by_age}, partial=partial)
+    for member in by_age:
+        member.role, member.rank = placement.role(member.pid)
+    return placement
+
+
+def _open(members: Sequence[Member]) -> None:
+    alive = [member for member in members if not member.stat.exited]
+    for member, outcome in zip(alive, for_each(Member.open, alive, STEP_SECONDS), strict=True):
+        if isinstance(outcome, Exception):
+            member.error = outcome
+
+
+def _candidate(member: Member) -> Candidate:
+    command = " ".join(member.arguments)
+    return Candidate(
+        pid=member.pid,
+        parent=member.stat.parent,
+        claim=member.claim,
+        is_launcher=catalog.is_launcher(member.arguments),
+        # The fork server's children keep its command line.
+        is_helper=bool(_MULTIPROCESSING_HELPER.search(command)) and not member.stat.forked,
+        exited=member.stat.exited,
+    )
+
+
+def _is_copy_of(mine: Sequence[str], above: Sequence[str]) -> bool:
+    """A child of `multiprocessing`, a fork, or a script that starts itself again."""
+    same_script = script_of(mine) != "" and script_of(mine) == script_of(above)
+    return same_script or bool(_MULTIPROCESSING_CHILD.search(" ".join(mine)))
+
+
+def script_of(arguments: Sequence[str]) -> str:
+    if not arguments or "python" not in os.path.basename(arguments[0]):
+        return ""
+    return next((os.path.basename(w) for w in arguments[1:] if not w.startswith("-")), "")
+
+
+def _arguments(pid: int) -> list[str]:
+    try:
+        return procfs.arguments(pid)
+    except OSError:
+        return []
+
+
+def _initial_claim(pid: int) -> Claim:
+    try:
+        return claim_from_environment(procfs.initial_environment(pid))
+    except OSError:
+        return Claim()

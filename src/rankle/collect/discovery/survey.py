@@ -1,0 +1,142 @@
+"""Finds the jobs on this node, for when no pid has been given."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from rankle.collect.discovery.claims import claim_from_environment
+from rankle.collect.discovery.job import STEP_SECONDS, Job, Member, script_of
+from rankle.collect.linux import procfs, sockets
+from rankle.collect.linux.deadline import for_each
+from rankle.collect.linux.procfs import Stat
+from rankle.frameworks import mpi, ray
+from rankle.knowledge import catalog, secrets
+from rankle.model.errors import RankleError
+from rankle.model.pieces import Piece, Scope
+from rankle.model.snapshot import Role
+
+_COMMUNICATES = re.compile(rf"/(libtorch_cpu\.so|{mpi.LIBRARY})")
+_MOST_CONNECTIONS = 64
+_LONGEST_COMMAND = 120
+
+
+def survey(scope: Scope, match: str | None) -> list[Piece]:
+    """`match` is text from a command line or a rendezvous address, or a variable's `NAME=VALUE`."""
+    table = procfs.all_processes()
+    pids = [stat.pid for stat in _in_scope(table, scope) if stat.pid != os.getpid()]
+    answers = for_each(lambda pid: _may_be_part(pid, scope), pids, STEP_SECONDS)
+    found: list[tuple[Piece, list[Member]]] = []
+    seen: set[int] = set()
+    for pid, answer in zip(pids, answers, strict=True):
+        if answer is True and pid not in seen:
+            with contextlib.suppress(RankleError):
+                members = list(Job([pid], alone=True).members.values())
+                seen.update(member.pid for member in members)
+                found.append((piece_of(members), members))
+    found = [(piece, members) for piece, members in found if _matches(piece, members, match)]
+    # An actor that has yet to join is known only by its likeness to those that have.
+    actors = {piece.program for piece, _ in found if piece.ranks}
+    pieces = [
+        piece
+        for piece, members in found
+        if piece.ranks
+        or any(_starts_ranks(member.arguments) for member in members)
+        or (piece.program.startswith(ray.ACTOR_TITLE) and piece.program in actors)
+    ]
+    near = [piece for piece in pieces if piece.is_near]
+    return near or [piece for piece in pieces if match or not _is_another_hosts(piece)]
+
+
+def _is_another_hosts(piece: Piece) -> bool:
+    """A network namespace without a pid namespace is no container, but a host on this kernel."""
+    with contextlib.suppress(OSError):
+        shares_pids = os.readlink(f"/proc/{piece.root}/ns/pid") == os.readlink("/proc/self/ns/pid")
+        return shares_pids and piece.network != procfs.network_of(os.getpid())
+    return False
+
+
+def piece_of(members: Sequence[Member]) -> Piece:
+    """They have been placed, and the topmost comes first."""
+    ranks = [
+        member
+        for member in members
+        if member.role is Role.RANK and member.claim.size and member.claim.knows_its_rank
+    ]
+    telling = max(ranks or members[:1], key=lambda member: bool(member.claim.rendezvous))
+    title = " ".join(telling.arguments)
+    is_actor = title.startswith(ray.ACTOR_TITLE)
+    network = procfs.network_of(telling.pid)
+    here = os.environ.get("SLURMD_NODENAME")
+    return Piece(
+        root=members[0].pid,
+        program=title.partition(".")[0].strip() if is_actor else script_of(telling.arguments),
+        command=secrets.mask_command(telling.arguments)[:_LONGEST_COMMAND],
+        ranks=tuple(sorted(member.rank for member in ranks if member.rank is not None)),
+        size=telling.claim.size if ranks else None,
+        rendezvous=secrets.mask(telling.claim.rendezvous),
+        meets_here=telling.claim.meets_on_this_host,
+        mark=telling.claim.mark,
+        network=network,
+        connections=tuple(_connections([*ranks, *members[:1]]))[:_MOST_CONNECTIONS],
+        is_near=network == procfs.network_of(os.getpid())
+        and _environment(telling.pid).get("SLURMD_NODENAME", here) == here,
+    )
+
+
+def _connections(members: Iterable[Member]) -> Iterator[tuple[str, str]]:
+    tables = sockets.Tables()
+    for member in members:
+        with contextlib.suppress(OSError):
+            links = tables.links_of(member.pid, procfs.descriptors(member.pid).values())
+            yield from ((link.local, link.remote) for link in links)
+
+
+def _in_scope(table: Mapping[int, Stat], scope: Scope) -> list[Stat]:
+    """Oldest first, so that a launcher is met before its ranks."""
+    alive = sorted((s for s in table.values() if not s.exited), key=lambda s: (s.started, s.pid))
+    if scope is not Scope.RAY:
+        return alive
+    # Ray has started this collector, so the nearest node manager above it is that of its cluster.
+    top = os.getpid()
+    while top in table and table[top].name != ray.NODE_MANAGER:
+        top = table[top].parent
+    below = {top}
+    for stat in alive:
+        if stat.parent in below:
+            below.add(stat.pid)
+    return [stat for stat in alive if stat.pid in below]
+
+
+def _may_be_part(pid: int, scope: Scope) -> bool:
+    """Cheap, since it is asked of every process. Raises `OSError`."""
+    arguments, environment = procfs.arguments(pid), procfs.initial_environment(pid)
+    if script_of(arguments) == "rankle":
+        return False
+    if scope is Scope.SLURM and environment.get("SLURM_JOB_ID") != os.environ.get("SLURM_JOB_ID"):
+        return False
+    if _starts_ranks(arguments) or _COMMUNICATES.search(procfs.read_text(f"/proc/{pid}/maps")):
+        return True
+    return bool(script_of(arguments)) and bool(claim_from_environment(environment).size)
+
+
+def _starts_ranks(arguments: Sequence[str]) -> bool:
+    """A launcher in Python, such as torchrun, can itself be what hangs."""
+    return bool(script_of(arguments)) and catalog.is_launcher(arguments)
+
+
+def _matches(piece: Piece, members: Sequence[Member], match: str | None) -> bool:
+    if match is None or match in piece.rendezvous:
+        return True
+    name, _, value = match.partition("=")
+    return any(
+        match in " ".join(member.arguments) or _environment(member.pid).get(name) == value
+        for member in members
+    )
+
+
+def _environment(pid: int) -> dict[str, str]:
+    try:
+        return procfs.initial_environment(pid)
+    except OSError:
+        return {}

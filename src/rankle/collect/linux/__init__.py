@@ -1,0 +1,1 @@
+"""What the kernel shows of a process: /proc, ptrace, its memory and its sockets."""

@@ -1,0 +1,73 @@
+"""Why a process could not be read, and what to do about it."""
+
+import os
+import pwd
+
+from rankle.collect.linux import procfs
+from rankle.model.snapshot import Gap
+
+_YAMA = "/proc/sys/kernel/yama/ptrace_scope"
+
+
+def gap_for(what: str, pid: int, error: Exception) -> Gap:
+    if isinstance(error, PermissionError):
+        return Gap(what, "permission denied", how_to_get_permission(pid))
+    if isinstance(error, TimeoutError):
+        where = procfs.kernel_function(pid, pid)
+        return Gap(
+            what,
+            "reading it did not finish" + (f"; it is in the kernel's `{where}`" if where else ""),
+            f"look at `sudo cat /proc/{pid}/stack` and `dmesg` for a hung driver or file system",
+        )
+    if has_exited(pid):
+        return Gap(what, "it exited during the capture", "look for its last words in the job's log")
+    return Gap(what, f"{type(error).__name__}: {error}", "try again; report it if it persists")
+
+
+def has_exited(pid: int) -> bool:
+    try:
+        return procfs.stat(pid).exited or not procfs.mappings(pid)
+    except PermissionError:
+        return False
+    except OSError:
+        return True
+
+
+def tracer_of(pid: int) -> str | None:
+    try:
+        tracer = int(procfs.fields(f"/proc/{pid}/status")["TracerPid"])
+        return f"process {tracer} ({procfs.stat(tracer).name})" if tracer else None
+    except OSError:
+        return None
+
+
+def yama_scope() -> int:
+    try:
+        return int(procfs.read_text(_YAMA))
+    except (OSError, ValueError):
+        return 0
+
+
+def how_to_get_permission(pid: int) -> str:
+    try:
+        owner = int(procfs.fields(f"/proc/{pid}/status")["Uid"].split()[0])
+    except OSError:
+        owner = os.geteuid()
+    scope = yama_scope()
+    with_sudo = f'`sudo "$(command -v rankle)" attach {pid}`'
+    if scope == 3:
+        return "kernel.yama.ptrace_scope is 3, which forbids all tracing until the next boot"
+    if os.geteuid() == 0:
+        return "root needs CAP_SYS_PTRACE: start the container with `--cap-add SYS_PTRACE`"
+    if owner != os.geteuid():
+        return f"it belongs to {_user(owner)}: run Rankle as that user, or with {with_sudo}"
+    if scope:
+        return f"run {with_sudo}, or allow tracing with `sudo sysctl kernel.yama.ptrace_scope=0`"
+    return f"the process does not let its owner trace it: run {with_sudo}"
+
+
+def _user(uid: int) -> str:
+    try:
+        return f"user {pwd.getpwuid(uid).pw_name}"
+    except KeyError:
+        return f"user {uid}"

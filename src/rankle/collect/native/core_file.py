@@ -1,0 +1,217 @@
+"""The notes and the memory of an ELF core file."""
+
+import bisect
+import contextlib
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
+from elftools.elf.elffile import ELFFile
+
+from rankle.collect.linux.machine import MACHINE
+from rankle.collect.linux.procfs import Mapping
+from rankle.model.errors import RankleError
+
+MALFORMED = (
+    *(ELFError, ConstructError, struct.error, AssertionError, AttributeError),
+    *(ValueError, LookupError, OverflowError, MemoryError, OSError),
+)
+"""What the ELF parser raises on a damaged file."""
+
+_MACHINES = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}
+# `struct elf_prstatus` in linux/elfcore.h, as far as `pr_reg`; and the start of `siginfo_t`.
+_STATUS = struct.Struct("<12xh18xi76x")
+_SIGNAL_INFO = struct.Struct("<i4xi4xQ")
+_AT_EXECFN = 31
+_EXECUTABLE = 1
+_PAGE = 4096
+_MOST_SEGMENTS = 300_000
+_MOST_THREADS = 10_000
+_ENVIRONMENT_BYTES = 512 << 10
+
+
+@dataclass(frozen=True)
+class CoreThread:
+    tid: int
+    signal: int
+    registers: tuple[int, ...]
+    """The kernel's `user_regs_struct`."""
+
+
+@dataclass(frozen=True)
+class SignalInfo:
+    number: int
+    code: int
+    value: int
+    """The faulting address, or in its lower half the sender's pid."""
+
+
+@dataclass(frozen=True, order=True)
+class _Segment:
+    start: int
+    size: int
+    stored: int
+    offset: int
+    executable: bool
+
+
+class CoreFile:
+    """Raises `RankleError`."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._descriptor = file.fileno()
+        self.threads: list[CoreThread] = []
+        """The one that a signal struck comes first."""
+        self.signal_info: SignalInfo | None = None
+        self.pid, self.command, self._strings_end = 0, "", 0
+        self._segments: list[_Segment] = []
+        self._files: list[tuple[int, int, int, str]] = []
+        self._code: dict[str, list[tuple[int, int]] | None] = {}
+        with contextlib.suppress(*MALFORMED):
+            self._parse(file)
+        if not self.threads:
+            raise RankleError("is a core file that is damaged, or cut short before its threads")
+        self._segments.sort()
+        self._files.sort()
+        self._starts = [segment.start for segment in self._segments]
+        self._file_starts = [start for start, *_ in self._files]
+        self._headers = {path: start for start, _, offset, path in self._files if not offset}
+
+    def _parse(self, file: BinaryIO) -> None:
+        elf = _Segments(file)
+        if elf["e_machine"] != _MACHINES[MACHINE.name] or elf.elfclass != 64:
+            raise RankleError(f"is a core file of another processor than this {MACHINE.name}")
+        notes: list[Any] = []
+        for number in range(min(elf.num_segments(), _MOST_SEGMENTS)):
+            segment = elf.get_segment(number)
+            if segment["p_type"] == "PT_NOTE":
+                notes.append(segment)
+            elif segment["p_type"] == "PT_LOAD":
+                place = (segment[name] for name in ("p_vaddr", "p_memsz", "p_filesz", "p_offset"))
+                start, size, stored, offset = place
+                executable = bool(segment["p_flags"] & _EXECUTABLE)
+                self._segments.append(_Segment(start, size, stored, offset, executable))
+        for segment in notes[:4]:
+            for _, note in zip(range(16 * _MOST_THREADS), segment.iter_notes(), strict=False):
+                self._take(note["n_type"], note["n_desc"])
+
+    def _take(self, kind: object, content: Any) -> None:
+        if kind == "NT_PRSTATUS" and len(self.threads) < _MOST_THREADS:
+            number, tid = _STATUS.unpack_from(content)
+            count = max(MACHINE.program_counter_index + 1, (len(content) - _STATUS.size) // 8)
+            values = struct.unpack_from(f"<{min(count, 64)}Q", content, _STATUS.size)
+            if len(values) > max(MACHINE.registers.values()):
+                self.threads.append(CoreThread(tid, number, values))
+        elif kind == "NT_SIGINFO" and self.signal_info is None:
+            self.signal_info = SignalInfo(*_SIGNAL_INFO.unpack_from(content))
+        elif kind == "NT_PRPSINFO":
+            self.pid = content["pr_pid"]
+            self.command = content["pr_psargs"].partition(b"\0")[0].decode(errors="replace").strip()
+        elif kind == "NT_AUXV":
+            self._strings_end = dict(struct.iter_unpack("<QQ", content)).get(_AT_EXECFN, 0)
+        elif kind == "NT_FILE":
+            for entry, name in zip(content["Elf_Nt_File_Entry"], content["filename"], strict=False):
+                offset = entry["page_offset"] * content["page_size"]
+                path = name.decode(errors="replace")
+                self._files.append((entry["vm_start"], entry["vm_end"], offset, path))
+
+    def _segment_at(self, address: int) -> _Segment | None:
+        index = bisect.bisect_right(self._starts, address) - 1
+        segment = self._segments[index] if index >= 0 else None
+        return segment if segment and address < segment.start + segment.size else None
+
+    def fetch(self, address: int, size: int) -> bytes:
+        """Returns fewer bytes than asked where the core has no more."""
+        data = b""
+        while len(data) < size and (part := self._part(address + len(data), size - len(data))):
+            data += part
+        return data
+
+    def _part(self, address: int, size: int) -> bytes:
+        if (stored := self._stored(address, size)) is not None:
+            return stored
+        # A core leaves out what the process never changed, such as its libraries' constants.
+        index = bisect.bisect_right(self._file_starts, address) - 1
+        if index < 0:
+            return b""
+        start, end, offset, path = self._files[index]
+        if address >= end or not self.has_library(path):
+            return b""
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return _read(file.fileno(), min(size, end - address), offset + address - start)
+        return b""
+
+    def _stored(self, address: int, size: int) -> bytes | None:
+        segment = self._segment_at(address)
+        if segment is None or (inside := address - segment.start) >= segment.stored:
+            return None
+        return _read(self._descriptor, min(size, segment.stored - inside), segment.offset + inside)
+
+    def has_library(self, path: str) -> bool:
+        """Whether this machine has that very file: another build would give wrong names."""
+        return self._code_of(path) is not None
+
+    def _code_of(self, path: str) -> list[tuple[int, int]] | None:
+        """Where a library's file holds code."""
+        if path not in self._code:
+            self._code[path] = None
+            with contextlib.suppress(*MALFORMED):
+                self._code[path] = self._read_code(path)
+        return self._code[path]
+
+    def _read_code(self, path: str) -> list[tuple[int, int]] | None:
+        if not os.path.isfile(path):
+            return None
+        with open(path, "rb") as file:
+            # A core keeps each library's first page, which holds its build id.
+            kept = self._stored(self._headers.get(path, 0), _PAGE) or b""
+            page = file.read(_PAGE)
+            if kept[: len(page)] != page[: len(kept)]:
+                return None
+            return [
+                (segment["p_offset"], segment["p_offset"] + segment["p_filesz"])
+                for segment in _Segments(file).iter_segments("PT_LOAD")
+                if segment["p_flags"] & _EXECUTABLE
+            ]
+
+    def mappings(self) -> Iterator[Mapping]:
+        for start, end, offset, path in self._files:
+            if segment := self._segment_at(start):
+                executable = segment.executable
+            elif (code := self._code_of(path)) is not None:
+                # gdb writes no segment at all for what it leaves out.
+                executable = any(low - low % _PAGE <= offset < high for low, high in code)
+            else:
+                executable = True
+            yield Mapping(start, end, executable, offset, ("", 0), path)
+        named = set(self._file_starts)
+        for segment in self._segments:
+            if segment.executable and segment.start not in named:
+                yield Mapping(segment.start, segment.start + segment.size, True, 0, ("", 0), "")
+
+    def initial_environment(self) -> dict[str, str]:
+        """It lies at the top of the main stack, just below the program's name."""
+        if (stack := self._segment_at(self._strings_end)) is None:
+            return {}
+        start = max(stack.start, self._strings_end - _ENVIRONMENT_BYTES)
+        strings = self.fetch(start, self._strings_end - start).rstrip(b"\0").rpartition(b"\0\0")[2]
+        pairs = (each.partition("=") for each in strings.decode(errors="replace").split("\0"))
+        return {name: value for name, equals, value in pairs if equals}
+
+
+class _Segments(ELFFile):
+    """Does without the names of sections, which are the first thing that a cut file loses."""
+
+    def _get_section_header_stringtable(self) -> None:
+        return None
+
+
+def _read(descriptor: int, size: int, offset: int) -> bytes:
+    try:
+        return os.pread(descriptor, size, offset)
+    except (OSError, OverflowError):
+        return b""

@@ -1,0 +1,1 @@
+"""One process, opened and sampled."""

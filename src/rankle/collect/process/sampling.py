@@ -1,0 +1,265 @@
+"""Watches one process for a while, without pausing it, to tell stuck from moving."""
+
+import time
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from rankle.collect.cpython.interpreter import GIL_SIZE, GilState, ThreadState
+from rankle.collect.cpython.reach import Reach
+from rankle.collect.linux import procfs
+from rankle.collect.linux.machine import MACHINE
+from rankle.collect.linux.procfs import Syscall
+from rankle.collect.process.target import Target
+from rankle.frameworks import mpi
+from rankle.frameworks.mpi.probe.traffic import Traffic
+from rankle.frameworks.torch.probe import recorder
+from rankle.knowledge import cpython
+from rankle.model.interning import Memo
+from rankle.model.threads import Frame, Gil, Motion, Party
+
+_SAMPLES = 8
+_STEPS = [0.7 + 0.6 * (turn * 0.618 % 1) for turn in range(1, _SAMPLES)]
+_FUTEX_CALLS = ("futex", "restart_syscall")
+
+
+@dataclass(frozen=True)
+class Counters:
+    state: str
+    name: str
+    switches: int
+    sleeps: int
+    """Those of its `switches` in which it blocked, and was not preempted."""
+    cpu_seconds: float
+    kernel_seconds: float
+    transfers: int
+    """How many reads and writes it has finished. Counted only for a thread that is running."""
+    inner_tid: int
+    """Its id in its own pid namespace, which is the one found in its memory."""
+    at: float
+
+
+def read_counters(pid: int, tid: int) -> Counters:
+    stat = procfs.stat(pid, tid)
+    status = procfs.fields(f"/proc/{pid}/task/{tid}/status")
+    sleeps = int(status.get("voluntary_ctxt_switches", 0))
+    return Counters(
+        state=stat.state,
+        name=stat.name,
+        switches=sleeps + int(status.get("nonvoluntary_ctxt_switches", 0)),
+        sleeps=sleeps,
+        cpu_seconds=stat.cpu_seconds,
+        kernel_seconds=stat.kernel_seconds,
+        transfers=_transfers(pid, tid) if stat.state == "R" else 0,
+        inner_tid=int(status.get("NSpid", str(tid)).split()[-1]),
+        at=time.monotonic(),
+    )
+
+
+def _transfers(pid: int, tid: int) -> int:
+    try:
+        counts = procfs.fields(f"/proc/{pid}/task/{tid}/io")
+        return int(counts["syscr"]) + int(counts["syscw"])
+    except (OSError, KeyError):
+        return 0
+
+
+@dataclass
+class WatchedThread:
+    pid: int
+    tid: int
+    first: Counters
+    last: Counters
+    syscall: Syscall | None = None
+    """The latest that it was seen blocked in."""
+    state: ThreadState | None = None
+    places: set[Hashable] = field(default_factory=set)
+    details: set[Hashable] = field(default_factory=set)
+    python: tuple[Frame, ...] = ()
+    native: tuple[Frame, ...] = ()
+    spins: bool = False
+    among: int = 1
+    """How many Python threads share the time that reading their objects may take."""
+
+    @property
+    def party(self) -> Party:
+        return Party(self.pid, self.tid)
+
+    @property
+    def syscall_name(self) -> str:
+        return MACHINE.syscalls.get(self.syscall.number, "") if self.syscall else ""
+
+    @property
+    def cpu(self) -> float:
+        elapsed = self.last.at - self.first.at
+        used = self.last.cpu_seconds - self.first.cpu_seconds
+        return round(used / elapsed, 2) if elapsed > 0 else 0.0
+
+    @property
+    def motion(self) -> Motion:
+        states = self.first.state + self.last.state
+        if self.first is self.last:
+            return Motion.MOVING  # It began or ended while we watched.
+        if "R" not in states and self.first.switches == self.last.switches:
+            return Motion.STILL
+        if len(self.places) > 1:
+            return Motion.MOVING
+        return Motion.LOOPING if len(self.details) > 1 else Motion.REPEATING
+
+    @cached_property
+    def reach(self) -> Reach:
+        frames = self.state.frames if self.state else []
+        return Reach(frames, frames[: self.own_depth], self.among)
+
+    @property
+    def own_depth(self) -> int:
+        """How many frames are its own, and not copies of the parent that forked it."""
+        forks = (i for i, frame in enumerate(self.python) if cpython.FORKS.matches(frame))
+        return next(forks, len(self.python))
+
+
+class Watch:
+    """Call `begin`, `sample` and `end` in turn, each on all processes before the next.
+
+    Then a thread that is `STILL` was so at one moment together with all the others.
+    """
+
+    def __init__(self, target: Target, *, with_recorder: bool) -> None:
+        self.target = target
+        self.pid = target.pid
+        self.threads: dict[int, WatchedThread] = {}
+        self.advanced = False
+        self.wrote_output = False
+        uses_mpi = with_recorder and target.space.libraries(mpi.LIBRARY)
+        self.traffic = Traffic(target) if uses_mpi else None
+        self._recorders = target.recorders if with_recorder else []
+        self._gils: list[GilState] = []
+        self._issued = self._written = 0
+        self._by_inner_tid: dict[int, WatchedThread] = {}
+        self._by_ident: dict[int, WatchedThread] = {}
+        self._by_state: dict[int | None, WatchedThread] = {}
+        self._asleep_since: dict[int, str | None] = {}
+        """For each thread that was last seen blocked, its `procfs.scheduling` just before."""
+
+    def begin(self) -> None:
+        self.target.memory.refresh()
+        self._issued = recorder.calls_issued(self.target.memory, self._recorders)
+        self._written = self._bytes_written()
+        self._count()
+        self._index()
+
+    def sample(self, seconds: float) -> None:
+        for step in (0, *_STEPS):
+            # Uneven steps, so that a loop with a round period is not always met at one place.
+            time.sleep(seconds * step / sum(_STEPS))
+            self.target.memory.refresh()
+            stirred = self._stirred()
+            self._sample_python(stirred)
+            if self.traffic:
+                self.traffic.sample()
+            for tid, scheduling in stirred.items():
+                thread = self.threads[tid]
+                if thread.state or thread.syscall is None:
+                    now = self.syscall_now(thread)
+                    thread.syscall = now or thread.syscall
+                    self._asleep_since[tid] = scheduling if now else None
+        shared = Memo[tuple[Frame, ...], tuple[Frame, ...]](lambda stack: stack)
+        for thread in self.threads.values():
+            frames = thread.state.frames if thread.state else []
+            thread.among = 1 if thread.tid == self.pid else max(1, len(self._by_ident))
+            thread.python = shared(tuple(frame.described for frame in frames))
+
+    def end(self) -> None:
+        alive = self._count()
+        self.threads = {tid: self.threads[tid] for tid in alive}
+        self._index()
+        if not alive:
+            raise ProcessLookupError(self.pid)
+        self.wrote_output = self._bytes_written() != self._written
+        memory = self.target.memory
+        self.advanced = recorder.calls_issued(memory.fresh(), self._recorders) != self._issued
+
+    def syscall_now(self, thread: WatchedThread) -> Syscall | None:
+        try:
+            return procfs.syscall(self.pid, thread.tid)
+        except OSError:
+            return None
+
+    @cached_property
+    def descriptors(self) -> dict[int, str]:
+        return procfs.descriptors(self.pid)
+
+    def by_inner_tid(self, tid: int) -> WatchedThread | None:
+        return self._by_inner_tid.get(tid)
+
+    def by_ident(self, ident: int) -> WatchedThread | None:
+        return self._by_ident.get(ident)
+
+    @property
+    def gil_holder(self) -> WatchedThread | None:
+        return self._by_state.get(self._gils[-1].holder) if self._gils else None
+
+    @property
+    def gil_is_stuck(self) -> bool:
+        return len(set(self._gils)) == 1 and self._gils[0].holder is not None
+
+    def gil(self, thread: WatchedThread) -> Gil:
+        if not self.target.interpreter:
+            return Gil.UNKNOWN
+        if thread is self.gil_holder:
+            return Gil.HOLDS
+        in_futex = thread.syscall and thread.syscall_name in _FUTEX_CALLS
+        address = thread.syscall.arguments[0] if thread.syscall and in_futex else 0
+        waits = 0 <= address - self.target.interpreter.gil_address < GIL_SIZE
+        return Gil.WAITS if waits else Gil.NEITHER
+
+    def _count(self) -> list[int]:
+        alive = []
+        for tid in procfs.thread_ids(self.pid):
+            try:
+                counters = read_counters(self.pid, tid)
+            except OSError:
+                continue
+            if counters.state not in "ZX":
+                new = WatchedThread(self.pid, tid, counters, counters)
+                self.threads.setdefault(tid, new).last = counters
+                alive.append(tid)
+        return alive
+
+    def _bytes_written(self) -> int:
+        try:
+            return int(procfs.fields(f"/proc/{self.pid}/io")["wchar"])
+        except (OSError, KeyError):
+            return 0
+
+    def _index(self) -> None:
+        threads = self.threads.values()
+        self._by_inner_tid = {thread.last.inner_tid: thread for thread in threads}
+        self._by_ident = {thread.state.ident: thread for thread in threads if thread.state}
+        self._by_state = {thread.state.address: thread for thread in threads if thread.state}
+
+    def _stirred(self) -> dict[int, str | None]:
+        """The threads that may have run since the last sample. The others need no new one."""
+        now = {tid: procfs.scheduling(self.pid, tid) for tid in self.threads}
+        return {t: each for t, each in now.items() if not each or each != self._asleep_since.get(t)}
+
+    def _sample_python(self, stirred: Collection[int]) -> None:
+        if not (interpreter := self.target.interpreter):
+            return
+        self._gils.append(interpreter.gil())
+        states: dict[int, ThreadState] = {}
+        for address, ident in interpreter.thread_list():
+            known = self._by_ident.get(ident)
+            if known and known.tid not in stirred:
+                continue
+            if thread := self.by_inner_tid(self.target.inner_tid_of(ident)):
+                state = interpreter.thread(address, ident)
+                # A thread that is being started has a state that still bears its parent's identity.
+                if state.frames or thread.tid not in states:
+                    states[thread.tid] = state
+        for tid in stirred:
+            thread = self.threads[tid]
+            thread.state = states.get(tid)
+            thread.places.add(thread.state.place if thread.state else None)
+            thread.details.add(thread.state.details if thread.state else None)
+        self._index()

@@ -1,0 +1,126 @@
+"""The user's source: the text of a line, and the loops and branches around it."""
+
+import ast
+import os
+import warnings
+from functools import cached_property, lru_cache
+
+from msgspec.structs import replace
+
+from rankle.collect.linux import procfs
+from rankle.frameworks import torch
+from rankle.knowledge import cpython, secrets
+from rankle.model.snapshot import Snapshot
+from rankle.model.threads import Frame
+
+_LARGEST_FILE = 2 << 20
+_LONGEST_LINE = 160
+_IS_THE_PROGRAM = "__name__ == '__main__'"
+
+
+class Source:
+    def __init__(self, text: bytes) -> None:
+        self.lines = [line.decode(errors="replace") for line in text.splitlines()]
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self._tree: ast.AST | None = ast.parse(text)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            self._tree = None  # The job's Python may be newer than ours.
+
+    @cached_property
+    def _masked_lines(self) -> list[str]:
+        """As a whole, since a secret's name may stand lines above it, or far from its use."""
+        return secrets.mask("\n".join(self.lines)).split("\n")
+
+    def annotate(self, frame: Frame) -> Frame:
+        if not frame.line or frame.line > len(self.lines):
+            return frame
+        loops: list[int] = []
+        guard = None
+        for node in self._around(frame.line):
+            if isinstance(node, ast.For | ast.AsyncFor | ast.While):
+                loops.append(node.lineno)
+            elif isinstance(node, ast.If) and frame.line >= node.body[0].lineno:
+                in_else = frame.line > (node.body[-1].end_lineno or 0)
+                test = ast.unparse(node.test)
+                if test == _IS_THE_PROGRAM:
+                    continue
+                # A test of the rank says more than any branch inside it.
+                if torch.TESTS_RANK.search(test) or not torch.TESTS_RANK.search(guard or ""):
+                    guard = f"if not ({test})" if in_else else f"if {test}"
+        text = self._masked_lines[frame.line - 1].strip()
+        return replace(frame, source=_safe(text), loops=tuple(loops), guard=guard and _safe(guard))
+
+    def with_item(self, frame: Frame, index: int) -> Frame:
+        """The place of one of the `with` items around a frame's line, counted from outside."""
+        blocks = (
+            n for n in self._around(frame.line or 0) if isinstance(n, ast.With | ast.AsyncWith)
+        )
+        lines = [item.context_expr.lineno for block in blocks for item in block.items]
+        return replace(frame, line=lines[index]) if index < len(lines) else frame
+
+    def _around(self, line: int) -> list[ast.AST]:
+        """The statements that hold a line within its function, outermost first."""
+        found: list[ast.AST] = []
+        node = self._tree
+        while node := node and _child_around(node, line):
+            is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+            found = [] if is_function else [*found, node]
+        return found
+
+    def lines_run(self, first: int, frame: Frame) -> list[int]:
+        """The lines of a function above the one that it is at, less the functions inside it."""
+        last = min(frame.line or 0, len(self.lines))
+        nested = {
+            number
+            for node in (ast.walk(self._tree) if self._tree else ())
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+            and not node.lineno <= last <= (node.end_lineno or 0)
+            for number in range(node.lineno, (node.end_lineno or 0) + 1)
+        }
+        return [number for number in range(max(first, 1), last) if number not in nested]
+
+
+def _safe(text: str) -> str:
+    return secrets.excerpt(text, _LONGEST_LINE)
+
+
+def _child_around(node: ast.AST, line: int) -> ast.AST | None:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt | ast.ExceptHandler) and (
+            child.lineno <= line <= (child.end_lineno or 0)
+        ):
+            return child
+    return None
+
+
+_parsed = lru_cache(maxsize=64)(Source)
+
+
+def source_of(pid: int, file: str) -> Source | None:
+    path = procfs.seen_from_here(pid, file)
+    try:
+        # Opening anything but a regular file could block, or take the job's own input.
+        if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_FILE:
+            return None
+        with open(path, "rb") as stream:
+            return _parsed(stream.read())
+    except (OSError, ValueError):
+        return None
+
+
+def with_source(pid: int, frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    files = {frame.file for frame in frames if frame.file and cpython.is_user_file(frame.file)}
+    sources = {file: source_of(pid, file) for file in files}
+    return tuple(
+        source.annotate(frame) if (source := sources.get(frame.file or "")) else frame
+        for frame in frames
+    )
+
+
+def notice_secrets(snapshot: Snapshot) -> None:
+    """Of the files that its tracebacks name. They quote a line, and a secret may be on another."""
+    for process in snapshot.processes:
+        if process.ending and process.ending.raised:
+            with_source(os.getpid(), process.ending.raised.frames)

@@ -1,0 +1,121 @@
+"""One live process, opened for reading."""
+
+import os
+from functools import cached_property
+
+from rankle.collect.cpython.interpreter import (
+    Interpreter,
+    ThreadState,
+    UnknownLayout,
+    find_interpreter,
+)
+from rankle.collect.cpython.objects import Object
+from rankle.collect.linux import procfs
+from rankle.collect.linux.machine import MACHINE
+from rankle.collect.linux.memory import Unreadable, open_memory
+from rankle.collect.linux.procfs import Mapping
+from rankle.collect.native.binaries import AddressSpace
+from rankle.frameworks.torch.probe import recorder
+from rankle.knowledge import catalog, glibc, secrets
+
+
+class Target:
+    """Raises `PermissionError` if the process may not be traced, `OSError` if it is gone."""
+
+    _thread_objects: tuple[int, dict[int, Object]] | None = None
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.memory = open_memory(pid)
+        self.space = AddressSpace(procfs.mappings(pid), self._paths_of)
+        self.interpreter: Interpreter | None = None
+        self.unknown_python: str | None = None
+        try:
+            self.interpreter = find_interpreter(self.space, self.memory)
+        except UnknownLayout as error:
+            self.unknown_python = str(error)
+
+    @property
+    def is_python(self) -> bool:
+        return bool(self.interpreter or self.unknown_python)
+
+    def _paths_of(self, mapping: Mapping) -> list[str]:
+        if not mapping.path.startswith("/"):
+            return []
+        # The first needs privileges, but gives the file even if it has since been replaced.
+        paths = [f"/proc/{self.pid}/map_files/{mapping.start:x}-{mapping.end:x}"]
+        if not mapping.path.endswith(" (deleted)"):
+            return [*paths, procfs.seen_from_here(self.pid, mapping.path), mapping.path]
+        executable = f"/proc/{self.pid}/exe"
+        return [*paths, executable] if os.readlink(executable) == mapping.path else paths
+
+    @cached_property
+    def recorders(self) -> list[int]:
+        return recorder.find_recorders(self.space)
+
+    @cached_property
+    def modules(self) -> dict[str, Object]:
+        return self.interpreter.modules() if self.interpreter else {}
+
+    def python_threads(self, *, main_only: bool = False) -> list[ThreadState]:
+        return self.interpreter.threads(oldest_only=main_only) if self.interpreter else []
+
+    def inner_tid(self, state: ThreadState) -> int:
+        return self.inner_tid_of(state.ident)
+
+    def inner_tid_of(self, ident: int) -> int:
+        try:
+            return self.memory.int32(ident + glibc.PTHREAD_TID_OFFSET[MACHINE.name])
+        except Unreadable:
+            return 0
+
+    def thread_objects(self) -> dict[int, Object]:
+        """The `threading.Thread` of each thread that has one, by its pthread_t."""
+        if not self._thread_objects or self._thread_objects[0] != self.memory.moment:
+            module = self.modules.get("threading")
+            active = module.attribute("_active").entries() if module else []
+            found = {ident.integer() or 0: value for ident, value in active}
+            self._thread_objects = self.memory.moment, found
+        return self._thread_objects[1]
+
+    def thread_name(self, state: ThreadState | None) -> str:
+        thread = self.thread_objects().get(state.ident) if state else None
+        return thread.attribute("_name").text() if thread else ""
+
+    def settings(self) -> dict[str, str]:
+        environment = self.environment()
+        return {n: secrets.mask(environment[n]) for n in catalog.SETTINGS if n in environment}
+
+    def environment(self) -> dict[str, str]:
+        """As it is now where Python can say, since programs set their rank after they start."""
+        if module := self.modules.get("os"):
+            entries = module.attribute("environ", "_data").entries()
+            if entries:
+                return {_text(name): _text(value) for name, value in entries}
+        return procfs.initial_environment(self.pid)
+
+    def versions(self) -> dict[str, str]:
+        found = {"python": self.interpreter.version if self.interpreter else self.unknown_python}
+        for name, (module, attribute) in _VERSIONS.items():
+            if module in self.modules:
+                found[name] = self.modules[module].attribute(attribute).text()
+        for mapping in self.space.libraries(r"libnccl\.so")[:1]:
+            if loaded := self.space.load(mapping):
+                found["nccl"] = loaded[0].text_after("NCCL version ").partition("+")[0]
+        return {name: version for name, version in found.items() if version}
+
+
+_VERSIONS = {
+    "torch": ("torch.version", "__version__"),
+    "cuda": ("torch.version", "cuda"),
+    "numpy": ("numpy", "__version__"),
+    "lightning": ("lightning", "__version__"),
+    "accelerate": ("accelerate", "__version__"),
+    "transformers": ("transformers", "__version__"),
+    "horovod": ("horovod", "__version__"),
+    "mpi4py": ("mpi4py", "__version__"),
+}
+
+
+def _text(value: Object) -> str:
+    return value.data().decode(errors="replace")

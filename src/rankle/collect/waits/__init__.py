@@ -1,0 +1,1 @@
+"""What a thread is blocked on, and who could end that."""

@@ -1,0 +1,205 @@
+"""Waits on pipes, sockets, files and file locks, and who can end them."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from rankle.collect.linux import procfs, sockets
+from rankle.collect.process.sampling import Watch, WatchedThread
+from rankle.collect.waits.releasers import Releasers
+from rankle.knowledge import catalog, secrets
+from rankle.model.snapshot import Link
+from rankle.model.threads import Party, Wait, WaitKind
+
+_Holding = tuple[Watch, int]
+"""A process, and its descriptor for something."""
+
+_STANDARD_STREAMS = {0: "stdin", 1: "stdout", 2: "stderr"}
+
+
+class OpenFiles:
+    """The descriptors of every process of the job."""
+
+    def __init__(self, watches: Mapping[int, Watch], releasers: Mapping[int, Releasers]) -> None:
+        self._watches, self._releasers = watches, releasers
+        self._tables = sockets.Tables()
+
+    def wait_on(self, watch: Watch, thread: WatchedThread, fd: int, *, writing: bool) -> Wait:
+        name = watch.descriptors.get(fd, "")
+        inode = int(name.partition("[")[2].rstrip("]")) if name.startswith("socket:[") else None
+        if inode is not None:
+            return self._socket(watch, thread, inode)
+        mode = _mode(f"/proc/{watch.pid}/fd/{fd}") if name.startswith("/") else 0
+        if name.startswith("pipe:") or stat.S_ISFIFO(mode):
+            return self._pipe(watch, thread, fd, writing=writing)
+        if name.startswith(("/dev/pts/", "/dev/tty")):
+            return Wait(WaitKind.TERMINAL, name, outside="a person at the terminal")
+        return Wait(WaitKind.FILE if mode else WaitKind.POLL, name, outside="the kernel")
+
+    def file_lock(self, watch: Watch, thread: WatchedThread, path: str, fd: int | None) -> Wait:
+        holders = [
+            (other, number, taker)
+            for other, number in self._holding(path)
+            if (other, number) != (watch, fd) and (taker := _lock_taker(other.pid, number))
+        ]
+        # A forked worker shows its parent's lock too, but is not the one to release it.
+        takers = [each for each in holders if each[2] == each[0].pid] or holders
+        wait = Wait(WaitKind.FILE_LOCK, path)
+        if not takers:
+            return replace(wait, outside=_outside_lock_holder(watch.pid, path))
+        ends = [(other, number) for other, number, _ in takers]
+        wait = self._with_users(wait, ends, thread)
+        sharers = (
+            each.party
+            for other, *_ in holders
+            if other is not watch and all(other is not taker for taker, _ in ends)
+            for each in other.threads.values()
+            if not catalog.rests(each.python, each.native)
+        )
+        wait = replace(wait, bystanders=(*wait.bystanders, *sharers))
+        # A thread can wait for a lock that it holds itself, through another descriptor.
+        if any(o is watch and thread.party in self._releasers[o.pid].using(n) for o, n in ends):
+            return replace(wait, parties=(thread.party, *wait.parties))
+        return wait
+
+    def links(self, watch: Watch) -> list[Link]:
+        return self._tables.links_of(watch.pid, watch.descriptors.values())
+
+    def _with_users(self, wait: Wait, ends: Iterable[_Holding], waiter: WatchedThread) -> Wait:
+        """A descriptor belongs to a process. Its main thread and those that refer to it use it."""
+        parties: dict[Party, None] = {}
+        helpers: dict[Party, None] = {}
+        bystanders: dict[Party, None] = {}
+        observed = True
+        for watch, fd in ends:
+            releasers = self._releasers[watch.pid]
+            users = releasers.using(fd)
+            parties |= dict.fromkeys(users)
+            helpers |= dict.fromkeys(releasers.native_parties)
+            bystanders |= dict.fromkeys(releasers.able_to_use(fd))
+            waits_here = waiter.pid == watch.pid and waiter.python and waiter.party not in users
+            others = len(watch.threads) - len(users) - len(releasers.native_parties)
+            observed &= others <= bool(waits_here)
+        lists = {"parties": list(parties), "helpers": list(helpers), "bystanders": list(bystanders)}
+        return self._releasers[waiter.pid].listed(replace(wait, observed=observed), waiter, **lists)
+
+    def _holding(self, name: str) -> Iterator[_Holding]:
+        return iter(self._holdings.get(name, ()))
+
+    @cached_property
+    def _holdings(self) -> dict[str, list[_Holding]]:
+        found: dict[str, list[_Holding]] = {}
+        for watch in self._watches.values():
+            with contextlib.suppress(OSError):
+                for fd, name in watch.descriptors.items():
+                    found.setdefault(name, []).append((watch, fd))
+        return found
+
+    def _pipe(self, watch: Watch, thread: WatchedThread, fd: int, *, writing: bool) -> Wait:
+        name = watch.descriptors[fd]
+        ends = [end for end in self._holding(name) if _is_other_end(end[0].pid, end[1], writing)]
+        outside = next(
+            (
+                _name(pid)
+                for pid, fd in self._outsiders.get(name, ())
+                if _is_other_end(pid, fd, writing)
+            ),
+            None,
+        )
+        if name.startswith("/") or not ends:
+            outside = outside or "a process outside the job"
+        stream = f"{_STANDARD_STREAMS[fd]}, " if fd in _STANDARD_STREAMS else ""
+        kind = WaitKind.PIPE_WRITE if writing else WaitKind.PIPE_READ
+        return self._with_users(Wait(kind, stream + name, outside=outside), ends, thread)
+
+    def _socket(self, watch: Watch, thread: WatchedThread, inode: int) -> Wait:
+        table = self._tables.of(watch.pid)
+        if mine := table.get(inode):
+            if mine.remote.endswith(":0"):
+                return Wait(WaitKind.SOCKET, f"a connection on {mine.local}", outside="a client")
+            ends = (
+                i
+                for i, tcp in table.items()
+                if (tcp.remote, tcp.local) == (mine.local, mine.remote)
+            )
+            peer, what = next(ends, None), f"the socket to {mine.remote}"
+        else:
+            peer, what = sockets.unix_peer(inode), f"socket:[{inode}]"
+        holders = list(self._holding(f"socket:[{peer}]"))
+        # An event loop's pair of sockets to itself is written by signal handlers and callbacks.
+        if holders and all(other is watch for other, _ in holders):
+            return Wait(WaitKind.POLL, "its own event loop", outside="a callback")
+        if not holders or f"socket:[{peer}]" in self._outsiders:
+            far_end = mine.remote if mine else ""
+            return Wait(WaitKind.SOCKET, what, outside="a peer outside the job", socket=far_end)
+        return self._with_users(Wait(WaitKind.SOCKET, what), holders, thread)
+
+    @cached_property
+    def _outsiders(self) -> dict[str, list[tuple[int, int]]]:
+        """Who else on this host has each pipe, FIFO or socket open."""
+        found: dict[str, list[tuple[int, int]]] = {}
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            try:
+                held = {} if pid in self._watches else procfs.descriptors(pid)
+            except OSError:
+                continue
+            for fd, name in held.items():
+                found.setdefault(name, []).append((pid, fd))
+        return found
+
+
+def absolute(watch: Watch, path: str) -> str:
+    folder = procfs.printable_path(os.readlink(f"/proc/{watch.pid}/cwd"))
+    return os.path.normpath(os.path.join(folder, path))
+
+
+def opening(watch: Watch, path: str) -> Wait:
+    is_fifo = stat.S_ISFIFO(_mode(procfs.seen_from_here(watch.pid, path)))
+    outside = "a process that opens the other end of this FIFO" if is_fifo else "the file system"
+    return Wait(WaitKind.FILE, secrets.mask(path), outside=outside)
+
+
+def _mode(path: str) -> int:
+    try:
+        return os.stat(path).st_mode
+    except (OSError, ValueError):
+        return 0
+
+
+def _details(pid: int, fd: int) -> dict[str, str]:
+    try:
+        return procfs.fields(f"/proc/{pid}/fdinfo/{fd}")
+    except OSError:
+        return {}
+
+
+def _is_other_end(pid: int, fd: int, writing: bool) -> bool:
+    access = int(_details(pid, fd).get("flags", "2"), 8) & os.O_ACCMODE
+    return access != (os.O_WRONLY if writing else os.O_RDONLY)
+
+
+def _lock_taker(pid: int, fd: int) -> int | None:
+    """From a line such as 'lock: 1: FLOCK ADVISORY WRITE 4321 fe:00:1234 0 EOF'."""
+    words = _details(pid, fd).get("lock", "").split()
+    return (int(words[4]) or -1) if len(words) > 4 else None
+
+
+def _outside_lock_holder(pid: int, path: str) -> str:
+    try:
+        inode = os.stat(procfs.seen_from_here(pid, path)).st_ino
+        rows = [row.split() for row in procfs.read_text("/proc/locks").splitlines()]
+    except OSError:
+        rows = []
+    holders = (int(row[4]) for row in rows if row[1] != "->" and row[5].endswith(f":{inode}"))
+    return _name(next(holders, 0))
+
+
+def _name(pid: int) -> str:
+    try:
+        return f"process {pid} ({procfs.stat(pid).name}), which is outside the job"
+    except OSError:
+        return "a process outside the job"

@@ -1,0 +1,131 @@
+"""NCCL's lines for each communicator that it sets up and each collective that it queues."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rankle.analysis.findings.fault import Standing
+from rankle.analysis.job.log import Log, number, ranks_of, writers
+from rankle.analysis.logs.camps import disagreement
+from rankle.frameworks.nccl import DATA_TYPES
+from rankle.model.events import Event
+from rankle.model.report import Certainty, Verdict
+
+_Stream = tuple[str, str, str | None]
+
+
+def _stream(event: Event) -> _Stream:
+    return event.source, event.writer, event.fields.get("comm")
+
+
+def _communicators(log: Log) -> Iterator[list[Event]]:
+    """Each member's count of calls, for the communicators whose members can be told."""
+    alike: dict[tuple[str | None, int | None], list[Event]] = defaultdict(list)
+    for event in log["nccl.issued"]:
+        alike[event.fields.get("id"), number(event, "size")].append(event)
+    everyone = {event.writer for event in log["nccl.issued"]}
+    for (identity, size), events in alike.items():
+        is_one_each = len({event.writer for event in events}) == len(events) > 1
+        if is_one_each and (identity or size == len(events) == len(everyone)):
+            yield events
+
+
+def mismatched_calls(log: Log) -> None:
+    calls: dict[_Stream, dict[int, Event]] = defaultdict(dict)
+    for event in log["nccl.call"]:
+        calls[_stream(event)][number(event, "index") or 0] = event
+    for counts in _communicators(log):
+        streams = [calls[_stream(event)] for event in counts]
+        is_whole = all(1 in stream for stream in streams)
+        for index in sorted(set(streams[0]).intersection(*streams)):
+            row = [stream[index] for stream in streams]
+            steps = {event.fields.get("step") for event in row}
+            # A line that was lost from the log would shift one rank's calls against the rest.
+            if len(steps) > 1 or (steps == {"0"} and not is_whole):
+                break
+            if _compare(log, index, row):
+                return
+
+
+def _compare(log: Log, index: int, row: list[Event]) -> bool:
+    is_ranked = all(event.rank is not None for event in row)
+    by_member = {(event.rank or 0) if is_ranked else n: event for n, event in enumerate(row)}
+    if not (found := disagreement({member: _call(event) for member, event in by_member.items()})):
+        return False
+    headline, culprits, everyone, caveat = found.judge({member: member for member in by_member})
+    sides = [
+        f"{writers([by_member[member] for member in camp])} logged {found.aspect} {value}"
+        for value, camp in found.camps.items()
+    ]
+    if not is_ranked:
+        headline = f"ranks disagree on the {found.aspect} of a collective: {'; '.join(sides[:3])}"
+    log.find(
+        Verdict.DEADLOCK,
+        log.standing([*row, *log["torch.timeout"]]),
+        found.code,
+        headline,
+        certainty=Certainty.LIKELY,
+        evidence=[
+            f"it is collective {index} of the communicator, counting NCCL's lines "
+            f"({row[0].source}:{row[0].line})",
+            *sides[:4],
+            caveat,
+        ],
+        help=found.help,
+        culprits=culprits if is_ranked else (),
+        waiting=everyone if is_ranked else (),
+    )
+    return True
+
+
+def _call(event: Event) -> dict[str, str | None]:
+    code = number(event, "dtype") or 0
+    operation = event.fields.get("operation")
+    return {
+        "operation": operation,
+        "size": event.fields.get("elements"),
+        "dtype": DATA_TYPES[code] if 0 <= code < len(DATA_TYPES) else f"type {code}",
+        "root": event.fields.get("root") if operation in ("Broadcast", "Reduce") else None,
+    }
+
+
+def uneven_calls(log: Log) -> None:
+    """The log of a running job ends unevenly too, so this is only a lead."""
+    for counts in _communicators(log):
+        issued = [number(event, "issued") or 0 for event in counts]
+        low, high = min(issued), max(issued)
+        if low < high:
+            behind = [event for event in counts if number(event, "issued") == low]
+            log.note(
+                f"NCCL logged {low} collectives from {writers(behind)} and up to {high} from the "
+                "others; if the job had hung when the log ends, look there first"
+            )
+            return
+
+
+def unfinished_init(log: Log) -> None:
+    if log.is_explained:
+        return
+    done = {event.fields.get("id") for event in log["nccl.init-complete"]}
+    begun: dict[str | None, list[Event]] = defaultdict(list)
+    for event in log["nccl.init-start"]:
+        if "id" in event.fields and event.fields["id"] not in done:
+            begun[event.fields["id"]].append(event)
+    if not (events := next(iter(begun.values()), None)):
+        return
+    size, came = number(events[0], "size") or 0, len({each.fields.get("member") for each in events})
+    advice = (
+        "if this is every host's log, the other ranks never made the call: take their stacks"
+        if came < size
+        else "set NCCL_SOCKET_IFNAME to an interface that all hosts can reach, and check firewalls"
+    )
+    log.find(
+        Verdict.INCONCLUSIVE,
+        Standing.LEAD,
+        "init-unfinished",
+        f"{came} of {size} ranks began to set up an NCCL communicator, and none finished",
+        certainty=Certainty.POSSIBLE,
+        evidence=[f"{writers(events)} logged `Init START` and no `Init COMPLETE`"],
+        help=advice,
+        waiting=ranks_of(events),
+    )
+    log.gap("the ranks' stacks", "the log only ends", "run `rankle attach PID` while it hangs")

@@ -1,0 +1,93 @@
+"""Reports of NCCL's RAS. Its ranks are global only in a communicator of all the job's GPUs."""
+
+from collections import defaultdict
+
+from rankle.analysis.findings.fault import Standing
+from rankle.analysis.job.log import Log, members, number
+from rankle.model.events import Event
+from rankle.model.report import Certainty, Verdict
+from rankle.model.wording import listed, ranks_do
+
+
+def _is_world(event: Event) -> bool:
+    return "size" in event.fields and event.fields["size"] == event.fields.get("gpus")
+
+
+def silent_processes(log: Log) -> None:
+    if not (events := log["ras.silent"]):
+        return
+    is_dead = any("dead" in event.fields for event in events)
+    ranks = {
+        r for event in events if _is_world(event) and (r := number(event, "member")) is not None
+    }
+    named = list(dict.fromkeys(c.fields["process"] for c in events if "process" in c.fields))
+    named = [name[:1].lower() + name[1:] for name in named]
+    phrase = "is considered dead by NCCL's RAS" if is_dead else "does not answer NCCL's RAS"
+    one = named[0] if len(named) == 1 else "a process of the job"
+    log.find(
+        Verdict.DEADLOCK if is_dead else Verdict.STALL,
+        log.standing(log["torch.timeout"]),
+        "rank-unresponsive",
+        ranks_do(ranks, phrase) if ranks else f"{one} {phrase}",
+        certainty=Certainty.LIKELY,
+        evidence=[
+            f"the report names {listed(named)}" if named else "",
+            "RAS has its own thread, so the process is gone, stopped or cut off, not just busy",
+        ],
+        help="on that host, see whether the process exists (`ps -o stat -p PID`), and read `dmesg`",
+        culprits=ranks,
+    )
+
+
+def lagging_ranks(log: Log) -> None:
+    """One report of unequal counts is normal. Only a second with the same counts shows a hang."""
+    history: dict[tuple[str | None, str | None], list[Event]] = defaultdict(list)
+    for event in log["ras.counts"]:
+        history[event.fields.get("comm"), event.fields.get("operation")].append(event)
+    if not history:
+        if log["ras.report"] and not log["ras.silent"]:
+            log.note("NCCL's RAS shows no unequal counts; that does not rule out a hang")
+        return
+
+    def sightings(events: list[Event]) -> int:
+        return sum(event.count for event in events if event.fields == events[-1].fields)
+
+    events = max(history.values(), key=lambda each: (sightings(each) > 1, _is_world(each[-1])))
+    last, is_stuck = events[-1], sightings(events) > 1
+    size, count = number(last, "size") or 0, number(last, "behind") or 0
+    behind = members(last) if _is_world(last) and 2 * count <= size else []
+    phrase = (
+        f"has launched {last.fields.get('low')} {last.fields.get('operation') or 'collective'} "
+        f"operations, and others up to {last.fields.get('high')}"
+    )
+    subject = f"{count} of {size} ranks {'has' if count == 1 else 'have'}"
+    headline = ranks_do(behind, phrase) if behind else phrase.replace("has", subject, 1)
+    if is_stuck:
+        log.find(
+            Verdict.STALL,
+            log.standing(log["torch.timeout"]),
+            "rank-behind",
+            headline,
+            certainty=Certainty.LIKELY,
+            evidence=[
+                "two reports of NCCL's RAS give the same counts",
+                "" if behind else "the ranks that RAS lists are the few, and may be those ahead",
+            ],
+            help="take the stacks of the ranks that are behind, with `rankle attach` on their host",
+            culprits=behind,
+        )
+    elif len(events) > 1:
+        log.note(
+            "the counts in NCCL's RAS reports differ between ranks, but they were still moving"
+        )
+    else:
+        log.find(
+            Verdict.INCONCLUSIVE,
+            Standing.LEAD,
+            "rank-behind",
+            f"at one moment, {headline}",
+            certainty=Certainty.POSSIBLE,
+            evidence=["one such report is normal in a running job"],
+            help="save a second `ncclras -v` report a minute later, and explain both",
+        )
+        log.gap("a second RAS report", "one cannot show a hang", "run `ncclras -v` again")

@@ -1,0 +1,111 @@
+"""NCCL's warnings: the first that states a fault, and those that follow from it."""
+
+from collections import defaultdict
+
+from rankle.analysis.findings.fault import Standing
+from rankle.analysis.job.links import is_loopback
+from rankle.analysis.job.log import Log, number, quote, ranks_of
+from rankle.frameworks.nccl.warnings import BY_NAME, SLICE_SIZES, NcclWarning, Weight
+from rankle.model.events import Event
+from rankle.model.report import Certainty, Verdict
+
+
+def warnings(log: Log, weight: Weight) -> dict[NcclWarning, list[Event]]:
+    """In the order in which they first stand."""
+    found: dict[NcclWarning, list[Event]] = defaultdict(list)
+    for event in log["nccl.warning"]:
+        if (known := BY_NAME.get(event.fields.get("name", ""))) and known.weight is weight:
+            found[known].append(event)
+    return found
+
+
+def stated_faults(log: Log) -> None:
+    codes = set()
+    for warning, events in warnings(log, Weight.FAULT).items():
+        if warning.code not in codes:
+            codes.add(warning.code)
+            _report(log, warning, events, Standing.CAUSE, Certainty.PROVEN)
+
+
+def suspected_faults(log: Log) -> None:
+    for warning, events in list(warnings(log, Weight.SUSPECT).items())[:4]:
+        if log.is_explained:
+            log.note(f"probably a consequence: {quote(events)}")
+        elif warning.name == "order":
+            _report(log, warning, events, Standing.LEAD, Certainty.POSSIBLE, Verdict.DEADLOCK)
+        elif _came_after_a_timeout(log, events[0]):
+            log.note(f"a consequence of the time-out before it: {quote(events)}")
+        else:
+            _report(log, warning, events, log.standing(events), Certainty.LIKELY)
+
+
+def _came_after_a_timeout(log: Log, event: Event) -> bool:
+    return any(
+        each.source == event.source and each.line < event.line for each in log["torch.timeout"]
+    )
+
+
+def _report(
+    log: Log,
+    warning: NcclWarning,
+    events: list[Event],
+    standing: Standing,
+    certainty: Certainty,
+    verdict: Verdict = Verdict.FAILURE,
+) -> None:
+    first, code = events[0], warning.code
+    headline = warning.meaning.format_map(defaultdict(lambda: "?", first.fields))
+    facts = [quote(events), warning.caveat, _protocols(first)]
+    if peer := first.fields.get("peer"):
+        headline += f" (the peer is {peer})"
+        if warning.name == "unreachable" and is_loopback(peer):
+            code = "wrong-interface"
+            facts.append("that is a loopback address, which cannot reach another host")
+    culprits = ranks_of(events) if warning.is_local else set()
+    pair = {number(first, "one"), number(first, "other")}
+    if None not in pair:
+        facts.append("those ranks are numbered within the communicator")
+        culprits = ranks_of(events) if ranks_of(events) == pair else set()
+    if first.rank is None and (device := first.fields.get("device")):
+        facts.append(f"the `[{device}]` in NCCL's lines is a CUDA device, not a rank")
+    log.find(
+        verdict,
+        standing,
+        code,
+        headline,
+        certainty=certainty,
+        evidence=facts,
+        help=warning.help,
+        culprits=culprits,
+    )
+
+
+def _protocols(event: Event) -> str:
+    sent, expected = (SLICE_SIZES.get(number(event, name) or 0) for name in ("sent", "expected"))
+    if not (sent and expected):
+        return ""
+    return (
+        f"in NCCL 2.4 those are the slice sizes of the {sent} and {expected} protocols, so the two "
+        "ranks probably chose different protocols: their settings, versions or sizes differ"
+    )
+
+
+def unlisted_errors(log: Log) -> None:
+    """A warning that Rankle does not know counts as an error if NCCL then unwound its stack."""
+    if not (events := log["nccl.other"]) or log.is_explained:
+        return
+    unwound = {event.writer for event in log["nccl.unwound"]}
+    fatal = [event for event in events if event.writer in unwound]
+    if not fatal or warnings(log, Weight.CONSEQUENCE):
+        for event in list({event.fields.get("gist"): event for event in events}.values())[:3]:
+            log.note(f"a warning that Rankle cannot judge: {quote([event])}")
+        return
+    log.find(
+        Verdict.FAILURE,
+        log.standing(fatal),
+        "nccl-error",
+        f"a call into NCCL failed with `{fatal[0].text[:120]}`",
+        certainty=Certainty.POSSIBLE,
+        evidence=[quote(fatal[:1]), "the `file:line -> code` lines after it are the same error"],
+        help="start from this warning; NCCL_DEBUG=INFO on every rank shows what led up to it",
+    )

@@ -1,0 +1,78 @@
+"""Reads the recorder dumps of a large job on every processor.
+
+Checking a pickle takes longer than loading it. So a worker loads it unchecked, but with no
+globals, and under limits on memory and time. Whatever fails there is left to the careful reader.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import resource
+import signal
+import threading
+from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from functools import partial
+
+from rankle.frameworks.torch.readers import recorder as flight_recorder
+from rankle.frameworks.torch.readers.entries import KEPT
+from rankle.readers.evidence import Evidence, Origin
+from rankle.readers.pickles import LARGEST_PICKLE, load_unchecked
+from rankle.readers.prefixes import rank_in_name
+
+_FEWEST, _BATCH, _MOST_WORKERS = 32, 32, 16
+_LARGE_JOB, _KEPT_IN_LARGE_JOB = 256, 32
+_MORE_MEMORY, _SECONDS_A_FILE = 2 << 30, 10
+
+
+def read_many(paths: Sequence[str], evidence: Evidence) -> set[str]:
+    """Returns the paths that it has read."""
+    # A program with threads cannot safely fork.
+    if len(paths) < _FEWEST or threading.active_count() > 1:
+        return set()
+    dumps = [path for path in paths if _is_pickle(path)]
+    if len(dumps) < _FEWEST:
+        return set()
+    read = partial(_read_batch, kept=KEPT if len(dumps) <= _LARGE_JOB else _KEPT_IN_LARGE_JOB)
+    batches = [dumps[at : at + _BATCH] for at in range(0, len(dumps), _BATCH)]
+    workers = min(len(os.sched_getaffinity(0)), len(batches), _MOST_WORKERS)
+    done: set[str] = set()
+    with (
+        contextlib.suppress(BrokenExecutor, OSError, MemoryError),
+        ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _confine) as pool,
+    ):
+        for found in pool.map(read, batches):
+            evidence.absorb(found)
+            done |= found.recognised
+    return done
+
+
+def _is_pickle(path: str) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        if path.isprintable() and os.path.isfile(path) and os.path.getsize(path) <= LARGEST_PICKLE:
+            with open(path, "rb", buffering=0) as file:
+                return flight_recorder.is_pickle(file.read(2))
+    return False
+
+
+def _confine() -> None:
+    with open("/proc/self/statm") as sizes:
+        limit = int(sizes.read().split()[0]) * resource.getpagesize() + _MORE_MEMORY
+    with contextlib.suppress(ValueError):  # It is lower already.
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+
+def _read_batch(paths: Sequence[str], kept: int) -> Evidence:
+    whole = Evidence()
+    for path in paths:
+        signal.alarm(_SECONDS_A_FILE)
+        with contextlib.suppress(Exception), open(path, "rb") as file:
+            one = Evidence()
+            flight_recorder.read_dump(
+                load_unchecked(file), Origin(path, rank_in_name(path)), one, kept
+            )
+            whole.absorb(one)
+    signal.alarm(0)
+    return whole

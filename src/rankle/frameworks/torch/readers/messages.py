@@ -1,0 +1,104 @@
+"""PyTorch's rendezvous, barriers and fingerprints, and the trainers and runtimes above it."""
+
+import re
+
+from rankle.readers.messages import NUMBER, RANK, MessageReader, message, note_world_size, pattern
+from rankle.readers.reader import Line, TextReader
+
+_VERSION = r"(?P<version>\d{1,3}\.\d{1,3}\.\d{1,3})"
+
+
+class TorchReader(MessageReader):
+    messages = (
+        message("torch.version", "pytorch version", rf"PyTorch version: {_VERSION}"),
+        message(
+            "torch.barrier",
+            "failed to pass monitoredbarrier",
+            r"Ranks? (?P<members>\d[\d,\s]{0,8000})failed to pass monitoredBarrier",
+        ),
+        message("torch.barrier-reached", "successfully reached monitoredbarrier"),
+        message(
+            "torch.joined",
+            "clients joined",
+            rf"(?:Timed out after \d{{1,9}} seconds waiting for clients\. )?"
+            rf"(?<!\d)(?P<joined>{RANK})/(?P<size>{RANK}) clients joined",
+        ),
+        message(
+            "torch.joined",
+            "timed out initializing process group",
+            rf"Timed out initializing process group.{{0,200}}?world_size=(?P<size>{RANK}), "
+            rf"(?:worker_count|num_workers_joined)=(?P<joined>{RANK})",
+        ),
+        message(
+            "torch.joined",
+            "rendezvoustimeouterror",
+            r"(?<=[.\s])RendezvousTimeoutError(?=:|\s*$)",
+            once=True,
+        ),
+        message(
+            "torch.store-unreachable",
+            "while trying to connect to",
+            r"client socket has timed out after \w{1,20} while trying to connect to "
+            r"\((?P<host>[^,()]{1,100}), (?P<port>\d{1,5})\)",
+        ),
+        message(
+            "torch.port-taken",
+            "server socket has failed to listen",
+            r"server socket has failed to listen on any.{0,400}?(?:already in use|EADDRINUSE)",
+        ),
+        message(
+            "torch.no-unique-id",
+            "retrieving nccluniqueid from",
+            rf"(?:\[(?P<member>{RANK})\] is setting up NCCL communicator and )?"
+            r"retrieving ncclUniqueId from \[0\](?:.{0,200}?got error: (?P<error>.{1,60}))?",
+        ),
+        message(
+            "torch.started",
+            "global_rank: ",
+            rf"GLOBAL_RANK: (?P<member>{RANK}), MEMBER: {RANK}/(?P<size>{RANK})",
+        ),
+        message("torch.all-started", "processes registered", once=True),
+        message("torch.ipv6", "address family not supported by protocol", once=True),
+        message("torch.not-destroyed", "was not called before program exit", once=True),
+        message("vllm.no-block", "no available shared memory broadcast block", once=True),
+        message("ray.folded", "x across cluster", r"repeated \d{1,9}x across cluster", once=True),
+    )
+
+    def found(self, kind: str, match: re.Match[str], line: Line) -> None:
+        if kind == "torch.version":
+            self.evidence.speaker(line.origin).versions["torch"] = match["version"]
+            return
+        if kind == "torch.started":
+            note_world_size(self.evidence, int(match["size"]))
+        super().found(kind, match, line)
+
+
+_SIDE = pattern(rf"Rank (?P<member>{RANK}) is running (?:inconsistent )?collective:")
+# Each needs the character that ends it, so that a value which was cut short is not compared.
+_PARTS = {
+    "sequence": pattern(rf"SequenceNumber=({NUMBER})(?=\D)"),
+    "operation": pattern(r"OpType=(\w{1,40})[,)]"),
+    "shape": pattern(r"TensorShape=(\[[^\]]{0,200}\])"),
+    "dtype": pattern(r"TensorDtypes=(\w{1,40})[,)]"),
+}
+
+
+class FingerprintReader(TextReader):
+    """The errors of TORCH_DISTRIBUTED_DEBUG=DETAIL, which give the writer's call and a peer's."""
+
+    triggers = ("is running collective", "is running inconsistent collective")
+
+    def read(self, line: Line) -> int:
+        sides = list(_SIDE.finditer(line.raw))
+        ends = [side.start() for side in sides[1:]] + [len(line.raw)]
+        for side, end in zip(sides, ends, strict=False):
+            text = line.raw[side.start() : end]
+            fields = {
+                name: found[1] for name, part in _PARTS.items() if (found := part.search(text))
+            }
+            is_own = not line.raw[: side.start()].lower().rstrip().endswith("but")
+            fields |= {"member": side["member"], "side": "own" if is_own else "peer"}
+            self.evidence.add_event(
+                "torch.fingerprint", line.origin, line.number, side[0], **fields
+            )
+        return 0

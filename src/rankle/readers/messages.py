@@ -1,0 +1,60 @@
+"""Readers for messages that fit on one line, driven by a table."""
+
+import re
+from dataclasses import dataclass
+from typing import ClassVar
+
+from rankle.readers.evidence import Evidence
+from rankle.readers.reader import Line, TextReader
+
+RANK = r"\d{1,7}(?!\d)"
+NUMBER = r"\d{1,20}(?!\d)"
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    """Pastes change case and double spaces, so a space stands for one or a few."""
+    return re.compile(text.replace(" ", r"(?:\s{1,4})"), re.IGNORECASE | re.ASCII)
+
+
+def note_world_size(evidence: Evidence, size: int) -> None:
+    evidence.world_size = max(evidence.world_size or 0, size)
+
+
+@dataclass(frozen=True)
+class Message:
+    kind: str
+    trigger: str
+    pattern: re.Pattern[str]
+    """Its named groups become the event's fields."""
+    once: bool = False
+    """Only that it occurs matters, and it may occur on every line."""
+
+
+def message(kind: str, trigger: str, text: str = "", *, once: bool = False) -> Message:
+    return Message(kind, trigger, pattern(text or trigger), once)
+
+
+class MessageReader(TextReader):
+    messages: ClassVar[tuple[Message, ...]]
+
+    def __init_subclass__(cls) -> None:
+        cls.triggers = tuple(dict.fromkeys(each.trigger for each in cls.messages))
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        self._open = list(self.messages)
+
+    def read(self, line: Line) -> int:
+        # The raw line, because some messages begin with what looks like a launcher's prefix.
+        lowered = line.raw.lower()
+        for each in [each for each in self._open if each.trigger in lowered]:
+            for match in each.pattern.finditer(line.raw):
+                self.found(each.kind, match, line)
+                if each.once:
+                    self._open.remove(each)
+                    break
+        return 0
+
+    def found(self, kind: str, match: re.Match[str], line: Line) -> None:
+        text = line.raw[match.start() :]
+        self.evidence.add_event(kind, line.origin, line.number, text, **match.groupdict())

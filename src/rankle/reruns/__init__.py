@@ -1,0 +1,1 @@
+"""What `hunt` and `fuzz` share: a supervised run, signatures, rates and reduction."""

@@ -1,0 +1,51 @@
+"""The snapshot's file format: gzip-compressed JSON."""
+
+import gzip
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from rankle.model.errors import RankleError
+from rankle.model.snapshot import FORMAT_VERSION, Snapshot
+from rankle.storage.files import encode_json
+from rankle.storage.packing import Tables, Unpacker, pack
+
+
+class Packed(Snapshot, frozen=True):
+    """A snapshot as it is written: with its processes in tables."""
+
+    tables: Tables | None = None
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def packed(snapshot: Snapshot) -> Packed:
+    return Packed(**asdict(replace(snapshot, processes=())), tables=pack(snapshot.processes))
+
+
+def unpacked(file: Packed, unpacker: Unpacker) -> Snapshot:
+    """Raises `RankleError`, with words that can follow a file's name."""
+    fields = asdict(file)
+    try:
+        if tables := fields.pop("tables"):
+            fields["processes"] += unpacker.unpack(tables)
+    except (IndexError, ValueError) as error:
+        raise RankleError(f"is not a whole Rankle snapshot: {error}") from None
+    return Snapshot(**fields)
+
+
+def encode_snapshot(snapshot: Snapshot) -> bytes:
+    return gzip.compress(encode_json(packed(snapshot)), compresslevel=6, mtime=0)
+
+
+def decode_snapshot(data: bytes) -> Snapshot:
+    """From uncompressed JSON. Raises `RankleError`, with words that can follow a file's name."""
+    try:
+        version = msgspec.json.decode(data, type=_Header).format
+        if version > FORMAT_VERSION:
+            raise RankleError(f"is a snapshot of format {version}; update Rankle to read it")
+        return unpacked(msgspec.json.decode(data, type=Packed), Unpacker())
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise RankleError(f"is not a whole Rankle snapshot: {error}") from None

@@ -1,0 +1,1 @@
+"""Decides when to capture a watched job, and what follows."""

@@ -1,0 +1,246 @@
+"""Decides when a job has been quiet for long enough to look at, and what a look calls for."""
+
+import math
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from rankle.analysis.diagnose import diagnose
+from rankle.analysis.graph.permanence import LATE_RANK_SECONDS
+from rankle.collect.observe import observe
+from rankle.collect.tracking import Tracked, Tracker
+from rankle.knowledge import preloads, secrets
+from rankle.model.errors import RankleError
+from rankle.model.escapes import NOTEWORTHY, Escape
+from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
+from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
+from rankle.model.threads import Motion
+from rankle.model.wording import duration
+from rankle.watch.multinode.joint import Joint
+
+QUIET_SECONDS = 4.0
+_QUIET_BESIDE_COLLECTIVES = 60.0
+_LONGEST_INTERVAL = 60.0
+_LOOK_SECONDS = 0.4
+_CONFIRM_SECONDS = {Certainty.PROVEN: 1.0, Certainty.LIKELY: 3.0, Certainty.POSSIBLE: 10.0}
+_STALL_SECONDS = 15.0
+_PACE_ALLOWANCE = 1.5
+_BUSY = 0.2
+_DEFERRAL_SECONDS = 1.25 * _LONGEST_INTERVAL
+
+
+@dataclass(frozen=True)
+class Sighting:
+    snapshot: Snapshot
+    report: Report
+    should_end: bool = False
+
+
+def sighting_of(snapshot: Snapshot) -> Sighting:
+    """All that a watcher has seen passes through here, and so is masked."""
+    snapshot = secrets.masked(snapshot)
+    return Sighting(snapshot, diagnose(snapshot))
+
+
+@dataclass(frozen=True)
+class Patience:
+    timeout: float | None = None
+    """A stall of this length ends the job."""
+    quiet: float = QUIET_SECONDS
+    """For a job that is known to be brief, less. All other waits shrink in proportion."""
+    owns_job: bool = False
+    """Rankle runs it only in order to see it fail, so a deadlock need not be permanent."""
+    test_runner: int | None = None
+
+
+def overdue(look: Sighting | None, seconds: float, why: str) -> Sighting:
+    """For a job that has to be ended although no look has shown it to be stuck."""
+    if look and look.report.findings:
+        # It would not end, whatever the reason, and that is no longer an open question.
+        unsure = look.report.verdict is Verdict.INCONCLUSIVE
+        return (
+            Sighting(look.snapshot, replace(look.report, verdict=Verdict.STALL)) if unsure else look
+        )
+    snapshot = look.snapshot if look else Snapshot(FORMAT_VERSION)
+    headline = f"the job had not ended after {duration(seconds)}; {why}"
+    advice = "look for a loop that never ends, or allow more time with --timeout"
+    finding = Finding("never-ended", headline, Certainty.POSSIBLE, (), (), (), (), advice)
+    stacks = look.report.stacks if look else ()
+    report = Report(SCHEMA_VERSION, Verdict.STALL, headline, (finding,), stacks=stacks)
+    return Sighting(snapshot, report)
+
+
+def identity(report: Report) -> Hashable:
+    """Two reports with one identity are about the same trouble."""
+    if not report.findings:
+        return report.verdict
+    first = report.findings[0]
+    return report.verdict, first.code, first.culprit_ranks
+
+
+class Hangs:
+    def __init__(
+        self,
+        tracker: Tracker,
+        patience: Patience,
+        complete: Callable[[Snapshot], Snapshot],
+        joint: Joint | None,
+    ) -> None:
+        """`complete` adds to a look what was heard of the job before."""
+        self._tracker, self._timeout, self._complete = tracker, patience.timeout, complete
+        self._patience = min(patience.quiet, patience.timeout or patience.quiet)
+        self._owns_job, self._test_runner = patience.owns_job, patience.test_runner
+        self._scale = patience.quiet / QUIET_SECONDS
+        self._advanced_at = -_QUIET_BESIDE_COLLECTIVES
+        self._longest_pause = 0.0
+        self._joint, self._deferred_at = joint, -math.inf
+        self._looked_at: set[tuple[int, float]] = set()
+        self._interval = self._next_look = 0.0
+        self._suspicion: Hashable = None
+        self.latest: Sighting | None = None
+        """The last look, for as long as nothing has moved since."""
+
+    def _since(self, tracked: Tracked) -> float:
+        """A loop that keeps to one function is progress, unless the user has set a limit."""
+        return tracked.still_since if self._timeout else tracked.unchanged_since
+
+    def _quiet(self, now: float, patience: float) -> list[Tracked]:
+        alive = list(self._tracker.alive.values())
+        working = [tracked for tracked in alive if not tracked.passive]
+        # A launcher has waited all along. That counts only from when it was left alone.
+        if not working and now - self._tracker.last_exit >= patience:
+            latest = max(alive, key=self._since, default=None)
+            working = [latest] if latest else []
+        return [tracked for tracked in working if now - self._since(tracked) >= patience]
+
+    def note_collective(self, now: float) -> None:
+        if self._advanced_at > 0:
+            self._longest_pause = max(self._longest_pause, now - self._advanced_at)
+        self._advanced_at = now
+
+    def check(self, now: float) -> Sighting | None:
+        """Returns what should be reported, if anything."""
+        pause = now - self._advanced_at
+        someone_goes_on = any(t.active and not t.passive for t in self._tracker.alive.values())
+        usual = min(self._longest_pause * _PACE_ALLOWANCE, self._timeout or _LONGEST_INTERVAL)
+        flowing = pause < self._patience or (someone_goes_on and pause < usual)
+        quiet = self._quiet(now, _QUIET_BESIDE_COLLECTIVES if flowing else self._patience)
+        spells = {(tracked.member.pid, self._since(tracked)) for tracked in quiet}
+        if not spells & self._looked_at:
+            self.latest = self._suspicion = None
+        if not quiet or (spells <= self._looked_at and now < self._next_look):
+            return None
+        # The node that called the last meeting goes on looking, for all, while nothing changes.
+        is_known = max(map(self._since, quiet)) <= self._deferred_at
+        if is_known and now - self._deferred_at < _DEFERRAL_SECONDS:
+            return None
+        is_again = spells <= self._looked_at
+        self._interval = self._interval * 2 if is_again else QUIET_SECONDS * self._scale
+        self._looked_at = spells
+        quiet_for = now - min(map(self._since, quiet))
+        quiet_for = quiet_for if flowing else min(quiet_for, pause)
+        limits = (_STALL_SECONDS, LATE_RANK_SECONDS, self._timeout or 0)
+        marks = [limit - quiet_for for limit in limits if limit > quiet_for]
+        self._next_look = now + min([self._interval, _LONGEST_INTERVAL, *marks])
+        if (sighting := self._look(quiet, may_pause=not flowing, quiet_for=quiet_for)) is None:
+            return None
+        self.latest = sighting
+        return self._judge(sighting, now, quiet_for)
+
+    def _judge(self, sighting: Sighting, now: float, quiet_for: float) -> Sighting | None:
+        snapshot, report = sighting.snapshot, sighting.report
+        suspicion, self._suspicion = self._suspicion, None
+        if report.verdict is Verdict.HEALTHY or _waits_for_us(snapshot):
+            self.latest = None
+            return None
+        if self._timeout and quiet_for >= self._timeout:
+            return Sighting(snapshot, report, should_end=True)
+        hopeless = next((each for each in report.findings if self._ends(report, each)), None)
+        if first := hopeless or (report.verdict is Verdict.DEADLOCK and report.findings[0]):
+            # A thread that spins is at another native line at each look.
+            lines = tuple(place for place in first.places if (place.file or "").endswith(".py"))
+            self._suspicion = identity(report), lines, bool(hopeless)
+            if suspicion != self._suspicion:
+                self._next_look = now + _CONFIRM_SECONDS[first.certainty] * self._scale
+                return None
+            return Sighting(snapshot, report, bool(hopeless) and not _works_on(snapshot))
+        telling = any(map(_is_telling, report.findings))
+        blind = report.verdict is Verdict.INCONCLUSIVE and not any(
+            p.threads for p in snapshot.processes
+        )
+        return sighting if (telling or blind) and quiet_for >= _STALL_SECONDS else None
+
+    def _ends(self, report: Report, finding: Finding) -> bool:
+        is_deadlock = report.verdict is Verdict.DEADLOCK and finding is report.findings[0]
+        may_be_late = Escape.STRANGER in finding.escapes
+        return finding.permanent or (self._owns_job and is_deadlock and not may_be_late)
+
+    def last_look(self, now: float) -> Sighting | None:
+        """For a job that is about to be ended. None if it is moving."""
+        quiet = self._quiet(now, 1.5) if now - self._advanced_at >= 1.5 else []
+        if not quiet:
+            return self.latest
+        sighting = self._look(quiet, may_pause=True)
+        # If the signal went to every process, those that are left no longer show the hang.
+        whole = sighting and {t.member.pid for t in quiet} <= {
+            process.pid for process in sighting.snapshot.processes if process.threads
+        }
+        if not whole:
+            return self.latest
+        return sighting if sighting and sighting.report.verdict is not Verdict.HEALTHY else None
+
+    def look_now(self) -> Sighting | None:
+        alive = list(self._tracker.alive.values())
+        return self._look(alive, may_pause=True) if alive else None
+
+    def look_for_another_node(self) -> Snapshot:
+        now = self._deferred_at = time.monotonic()
+        alive, flowing = (
+            list(self._tracker.alive.values()),
+            now - self._advanced_at < self._patience,
+        )
+        own = self._observe(alive, may_pause=not flowing) if alive else None
+        return own or Snapshot(FORMAT_VERSION)
+
+    def _look(
+        self, quiet: list[Tracked], *, may_pause: bool, quiet_for: float = 0
+    ) -> Sighting | None:
+        snapshot = self._observe(quiet, may_pause=may_pause)
+        if snapshot and self._joint:
+            snapshot = self._joint.gather(snapshot)
+        return sighting_of(replace(snapshot, quiet_for=round(quiet_for, 1))) if snapshot else None
+
+    def _observe(self, quiet: list[Tracked], *, may_pause: bool) -> Snapshot | None:
+        # A command may hold several jobs at once. Then the one that is quiet is looked at.
+        newest = max(quiet, key=self._since)
+        seconds, root = _LOOK_SECONDS * max(0.4, self._scale), self._tracker.root
+        alone = self._joint is not None and self._joint.expects_others
+        for pids in (self._tracker.tops(), [newest.member.pid]):
+            try:
+                snapshot = observe(pids, seconds, ceiling=root, may_pause=may_pause, alone=alone)
+            except RankleError:
+                continue
+            return self._complete(replace(snapshot, test_runner=self._test_runner))
+        return None
+
+
+def _waits_for_us(snapshot: Snapshot) -> bool:
+    """A process that ends during a look is held until that is over. A hunt pauses threads."""
+    stacks = (thread.native for process in snapshot.processes for thread in process.threads)
+    return any(map(preloads.holds, stacks))
+
+
+def _is_telling(finding: Finding) -> bool:
+    """A cycle of waits is worth a report even while something may yet break it."""
+    return finding.certainty is not Certainty.POSSIBLE or not NOTEWORTHY.isdisjoint(finding.escapes)
+
+
+def _works_on(snapshot: Snapshot) -> bool:
+    """Whether a rank's main thread is getting something done, whatever has befallen the rest."""
+    mains = ((p, p.threads[0]) for p in snapshot.processes if p.threads and p.role is Role.RANK)
+    return any(
+        main.motion in (Motion.MOVING, Motion.LOOPING) and (main.cpu > _BUSY or p.wrote_output)
+        for p, main in mains
+    )

@@ -1,0 +1,1 @@
+"""The watchers of a job that spans nodes, joined."""

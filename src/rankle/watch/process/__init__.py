@@ -1,0 +1,1 @@
+"""Signals, pipes, the terminal and the preloaded library."""
