@@ -11,7 +11,7 @@ from jobs import SCENARIOS, python, wait_until
 from msgspec.structs import replace
 
 import rankle
-from rankle.model.snapshot import Process, Role, State
+from rankle.model.snapshot import Process, Role, Seen, State
 from rankle.model.threads import CallKind, Frame, Motion, Wait, WaitKind
 
 HEALTHY = Path(__file__).parents[2] / "corpus" / "programs" / "healthy"
@@ -168,5 +168,6 @@ def test_unreadable_child_of_the_launcher_may_be_the_missing_rank():
 
 
 def test_nothing_in_a_dump_is_permanent():
-    snapshot = job(recorded(0, "barrier", 1800), recorded(1, "gather", 1800), from_files=True)
+    ranks = recorded(0, "barrier", 1800), recorded(1, "gather", 1800)
+    snapshot = job(*(replace(each, seen=Seen.MOMENT) for each in ranks))
     assert outlook(snapshot) == ("deadlock", False, ("unwatched",))

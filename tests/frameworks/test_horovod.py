@@ -5,7 +5,7 @@ from faults import text_of
 
 import rankle
 from rankle.frameworks import horovod
-from rankle.model.snapshot import ProcessSet
+from rankle.frameworks.horovod import ProcessSet
 from rankle.model.threads import Call, CallKind, Frame, Gil, Motion, Party, Wait, WaitKind
 
 LIBRARY = "/env/site-packages/horovod/torch/mpi_lib_v2.cpython-39-x86_64-linux-gnu.so"
@@ -26,7 +26,9 @@ def loop(tid, *functions, **more):
 
 def member(number, main, *submitted, background=None, sets=()):
     sets = (ProcessSet(horovod.set_name(0), (), submitted), *sets)
-    return rank(number, main, background or loop(200 + number), history=None, process_sets=sets)
+    return rank(number, main, background or loop(200 + number), history=None).with_details(
+        "horovod", horovod.Details(sets)
+    )
 
 
 def first_finding(*processes, **more):

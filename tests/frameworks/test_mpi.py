@@ -5,14 +5,12 @@ from builders import asleep, at, job, rank, running
 
 import rankle
 from rankle.frameworks import mpi
-from rankle.model.threads import Call, Frame, Motion, MpiDetail, Thread
+from rankle.model.threads import Call, Frame, Motion, Thread
 
 
-def spinning(operation, group=mpi.WORLD, detail=None, traffic=False, **more):
-    call = Call(
-        mpi.kind_of(operation), operation, group, polls=True, mpi=detail or MpiDetail(), **more
-    )
-    return {"python": at(10), "motion": Motion.REPEATING, "call": call, "mpi_traffic": traffic}
+def spinning(operation, group=mpi.WORLD, traffic=False, **more):
+    call = Call(mpi.kind_of(operation), operation, group, polls=True, library="mpi", **more)
+    return {"python": at(10), "motion": Motion.REPEATING, "call": call, "traffic": traffic}
 
 
 def receiving(peer, **more):
@@ -24,7 +22,7 @@ def sending(peer, **more):
 
 
 def swapping(source, dest):
-    return spinning("MPI_Sendrecv", peer=source, detail=MpiDetail(sends_to=dest, send_tag=0))
+    return spinning("MPI_Sendrecv", peer=source, sends_to=dest, send_tag=0)
 
 
 BARRIER = spinning("MPI_Barrier")
@@ -34,7 +32,7 @@ GATHER = spinning("MPI_Gather", peer=0)
 
 
 def on_pair(operation, members, number=1):
-    return spinning(operation, "`pair`", MpiDetail(communicator=number), members=members)
+    return spinning(operation, "`pair`", context=number, members=members)
 
 
 def report_of(*mains):
@@ -111,7 +109,7 @@ def test_ping_pong_is_healthy_though_both_ranks_are_always_receiving():
 
 
 def test_traffic_of_other_ranks_keeps_a_cycle_from_being_proven():
-    talking = running() | {"mpi_traffic": True}
+    talking = running() | {"traffic": True}
     pair = receiving(1, traffic=True), receiving(0, traffic=True)
     report = report_of(*pair, talking, talking, receiving(0))
     first = report.findings[0]

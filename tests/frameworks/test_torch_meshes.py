@@ -78,7 +78,7 @@ def test_test_of_the_rank_outweighs_a_branch_inside_it():
 
 def stage(number, peer, microbatches=4):
     thread = in_call("irecv", CallKind.RECEIVE, python=SCHEDULE + at(10, loops=(8,)), peer=peer)
-    return rank(number, thread, microbatches=microbatches)
+    return rank(number, thread, details={"torch": {"microbatches": microbatches}})
 
 
 def test_stage_with_another_number_of_microbatches():

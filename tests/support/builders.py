@@ -1,6 +1,6 @@
 """Hand-built snapshots."""
 
-from rankle.model.snapshot import Collective, History, Process, Snapshot
+from rankle.model.snapshot import FORMAT_VERSION, Collective, History, Process, Snapshot
 from rankle.model.threads import Call, CallKind, Frame, Motion, Thread, Wait, WaitKind
 
 
@@ -44,4 +44,4 @@ def asleep(line=30):
 
 
 def job(*processes, size=None, **more):
-    return Snapshot(1, processes, world_size=size or len(processes), **more)
+    return Snapshot(FORMAT_VERSION, processes, world_size=size or len(processes), **more)

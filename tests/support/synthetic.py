@@ -1,6 +1,14 @@
 """A synthetic job with data, tensor and pipeline groups, in which one rank sleeps."""
 
-from rankle.model.snapshot import MAIN_THREAD, Collective, Group, History, Process, Snapshot
+from rankle.model.snapshot import (
+    FORMAT_VERSION,
+    MAIN_THREAD,
+    Collective,
+    Group,
+    History,
+    Process,
+    Snapshot,
+)
 from rankle.model.threads import Call, CallKind, Frame, Gil, Motion, Thread, Wait, WaitKind
 
 TENSOR, STAGES, STEPS = 8, 10, 8
@@ -91,4 +99,4 @@ def snapshot(size):
             settings={"RANK": str(rank), "WORLD_SIZE": str(size)},
         )
 
-    return Snapshot(1, tuple(map(process, world)), world_size=size, watched_for=2.0)
+    return Snapshot(FORMAT_VERSION, tuple(map(process, world)), world_size=size, watched_for=2.0)

@@ -16,7 +16,7 @@ from rankle.model.record import Record
 from rankle.storage.files import encode_json
 from rankle.storage.snapshots import Packed
 
-PROTOCOL = 1
+PROTOCOL = 2
 # srun cuts a line at 1,024 bytes, and may put another task's output between the halves.
 _CHUNK = 800
 _LINE = re.compile(rb"rankle-part:(\S*):([A-Za-z0-9+/=]+|\.)\s")

@@ -25,7 +25,7 @@ from rankle.frameworks.torch.probe.state import TorchState
 from rankle.knowledge import catalog, glibc, secrets
 from rankle.model.endings import Crash, Ending
 from rankle.model.errors import RankleError
-from rankle.model.snapshot import History, Process, Role, State
+from rankle.model.snapshot import History, Process, Role, Seen, State
 from rankle.model.threads import Gil, Thread
 
 # SIGQUIT leaves a core too, but it is how a person asks for one of a process that hangs.
@@ -86,7 +86,7 @@ def _describe(core: CoreFile) -> Process:
     threads = [_thread(target, torch_state, *pair) for pair in paired]
     crash = _crash(core, target, threads[0])
     threads.sort(key=lambda thread: thread.tid != core.pid)
-    role = Role.CHILD if catalog.is_worker(threads[0].python) else Role.RANK
+    role = Role.CHILD if catalog.worker_name(threads[0].python) else Role.RANK
     if catalog.is_launcher(core.command.split()):
         role = Role.LAUNCHER
     claim = claim_from_environment(target.environment())
@@ -99,6 +99,7 @@ def _describe(core: CoreFile) -> Process:
         role=role,
         rank=None if role is Role.LAUNCHER else rank,
         local_rank=claim.index,
+        seen=Seen.MOMENT,
         command=secrets.mask_command(core.command.split()),
         state=State.EXITED if crash else State.ALIVE,
         exit_status=-crash.signal if crash else None,

@@ -92,7 +92,7 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
             if started_earlier and watched.syscall and member.rank is not None:
                 futex = next(iter(watched.syscall.arguments), 0)
                 call = with_peer(call, target.memory, futex, member.rank, torch_state.groups)
-        threads.append(replace(thread, call=call, mpi_traffic=mpi_calls.is_between_calls(watched)))
+        threads.append(replace(thread, call=call, traffic=mpi_calls.is_between_calls(watched)))
     links = waits.files.links(watch)
     awaited = {thread.wait.socket for thread in threads if thread.wait}
     links.sort(key=lambda each: (-each.unanswered, each.remote not in awaited, -each.unsent))
@@ -107,6 +107,8 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
     if member.role is not Role.RANK:
         return process, []
     history, gaps = _history(member, watch, initialised=bool(torch_state.groups))
+    if count := microbatches(t.state for t in watch.threads.values() if t.state):
+        process = process.with_details("torch", torch.Details(count))
     kinds = {thread.call.kind for thread in threads if thread.call}
     exchanging = kinds & {CallKind.SEND, CallKind.RECEIVE}
     return replace(
@@ -114,7 +116,6 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
         history=history,
         groups=torch_state.groups,
         groups_created=torch_state.groups_created,
-        microbatches=microbatches(t.state for t in watch.threads.values() if t.state),
         unsent_bytes=sum(link.unsent for link in links) if exchanging else 0,
         versions=target.versions(),
         settings=target.settings(),

@@ -54,7 +54,7 @@ class Tracked:
     @property
     def is_worker(self) -> bool:
         """A data loader's workers are copies of their rank, and there may be hundreds."""
-        return self.member.stat.forked and catalog.is_worker(self.stack)
+        return self.member.stat.forked and bool(catalog.worker_name(self.stack))
 
     @property
     def has_joined(self) -> bool:

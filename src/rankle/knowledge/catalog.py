@@ -2,30 +2,65 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
+from typing import TypeVar
 
-from rankle.frameworks import gloo, horovod, huggingface, lightning, mpi, nccl, ray, torch
-from rankle.frameworks.torch import parallel as torch_parallel
-from rankle.knowledge import cpython, glibc, sanitizers
-from rankle.knowledge.framework import HiddenCall, Symptom, any_at, any_named
+from rankle.frameworks import nccl, torch
+from rankle.knowledge import cpython, glibc, plugins, sanitizers
+from rankle.knowledge.framework import (
+    Backend,
+    Framework,
+    HiddenCall,
+    Stepper,
+    Symptom,
+    any_at,
+    any_named,
+)
 from rankle.model.interning import once_for_each_stack
 from rankle.model.threads import Call, Frame, Motion, Thread, WaitKind
 
-# The innermost launcher comes first: torchrun under srun gives the ranks, not srun.
-FRAMEWORKS = tuple(
-    module.FRAMEWORK
-    for module in (
-        *(torch, horovod, gloo, nccl, mpi, cpython, glibc),
-        *(torch_parallel, lightning, huggingface, ray),
-    )
-)
+Subject = TypeVar("Subject")
+Answer = TypeVar("Answer")
+
+FRAMEWORKS = (*plugins.frameworks().values(), cpython.FRAMEWORK, glibc.FRAMEWORK)
 
 
 def _either(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(f"(?:{pattern})" for pattern in patterns))
 
 
+def _asking(
+    question: Callable[[Framework], Callable[[Subject], Answer | None] | None],
+) -> Callable[[Subject], Answer | None]:
+    """The first answer that any framework gives."""
+    known = plugins.frameworks().items()
+    able = [(name, ask) for name, framework in known if (ask := question(framework))]
+
+    def first_answer(subject: Subject) -> Answer | None:
+        for name, ask in able:
+            try:
+                if answer := ask(subject):
+                    return answer
+            except Exception as error:
+                plugins.broken.setdefault(name, plugins.gap_for(name, error))
+        return None
+
+    return first_answer
+
+
+_call_on_stack = _asking(lambda known: known.call_of)
+thread_name = _asking(lambda known: known.thread_name)
+group_label = _asking(lambda known: known.group_label)
+
+PACKAGES = tuple(package for known in FRAMEWORKS for package in known.packages)
+BACKENDS = {backend.name: backend for known in FRAMEWORKS for backend in known.backends}
+STACK_WAITS = tuple(wait for known in FRAMEWORKS for wait in known.stack_waits)
+ONE_RANK_MARKS = tuple(mark for known in FRAMEWORKS for mark in known.one_rank_marks)
+FINAL_CALLS = {name for known in FRAMEWORKS for name in known.final_calls}
+LAUNCHER_WAITS = tuple(place for known in FRAMEWORKS for place in known.launcher_waits)
+_STEPPERS = tuple(stepper for known in FRAMEWORKS for stepper in known.steppers)
+_WORKERS = tuple(worker for known in FRAMEWORKS for worker in known.workers)
 RANK_VARIABLES = tuple(names for known in FRAMEWORKS for names in known.rank_variables)
 JOB_VARIABLES = tuple(name for known in FRAMEWORKS for name in known.job_variables)
 AGREED_SETTINGS = tuple(name for known in FRAMEWORKS for name in known.agreed_settings)
@@ -42,14 +77,27 @@ _LAUNCHERS = _either(name for known in FRAMEWORKS for name in known.launchers)
 _HIDDEN_CALLS = tuple(call for known in FRAMEWORKS for call in known.hidden_calls)
 _SYMPTOMS = [(kind, re.compile(text)) for known in FRAMEWORKS for kind, text in known.symptoms]
 
+TESTS_RANK = re.compile(
+    r"(?<![a-z])(rank|master|main_process|(global|process)_zero|process_index|is_main)(?![a-z])",
+    re.IGNORECASE,
+)
+"""The words with which programs and frameworks ask which rank they are."""
 _BUSY = 0.05
 _NEVER_A_REST = (WaitKind.GIL, WaitKind.MUTEX, WaitKind.PIPE_WRITE, WaitKind.KERNEL)
 
 
 def call_of(thread: Thread) -> Call | None:
     """The communication call that a thread is inside."""
-    calls = (known.call_of(thread) for known in FRAMEWORKS if known.call_of)
-    return thread.call or next(filter(None, calls), None)
+    return thread.call or _call_on_stack(thread)
+
+
+def backend_named(name: str) -> Backend:
+    return BACKENDS.get(name) or Backend(name)
+
+
+def stepper_of(thread: Thread) -> Stepper | None:
+    """The wrapper whose own collective a thread is in."""
+    return next((stepper for stepper in _STEPPERS if stepper.contains(thread)), None)
 
 
 @once_for_each_stack
@@ -107,9 +155,9 @@ def waits_for_device(native: Sequence[Frame]) -> bool:
     return in_library or nccl.waits_for_device(inner)
 
 
-def is_worker(frames: Sequence[Frame]) -> bool:
-    """Whether a main thread is that of a data loader's worker."""
-    return any_at(frames, torch.LOADER_WORKER)
+def worker_name(frames: Sequence[Frame]) -> str | None:
+    """What a process is called, if its main thread is that of a framework's worker."""
+    return next((name for place, name in _WORKERS if any_at(frames, place)), None)
 
 
 def is_transport(thread: Thread) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from rankle.model.threads import Call, Frame, Thread
+from rankle.model.threads import Call, Frame, Thread, WaitKind
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,82 @@ class Symptom(Enum):
 
 
 @dataclass(frozen=True)
+class Package:
+    """One whose version is worth knowing. `attribute` of `module` holds that."""
+
+    name: str
+    module: str = ""
+    attribute: str = "__version__"
+    must_agree: bool = False
+    talks_unasked: bool = False
+    """Its own threads send messages all the time, so traffic says nothing of the job's."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What carries out the collectives that a history files under its name."""
+
+    name: str
+    on_host: bool = False
+    """Threads carry out its calls, over TCP. Otherwise a device does, from a queue."""
+    same_size: tuple[str, ...] = ()
+    """Collectives to which all members pass as many elements, beyond those of every backend."""
+    blind_spot: str = ""
+    """Says which calls it leaves out of a history."""
+    is_waiting_worker: Callable[[Thread], object] = lambda _: False
+    """Whether one of its threads waits for peers, and so keeps a collective's time-out."""
+    operation_of: Callable[[Thread], str | None] = lambda _: None
+    """The collective that one of its threads is carrying out."""
+    serves_group: Callable[[Thread], bool] = lambda _: False
+    """Whether this is the thread that it starts for each group."""
+
+
+@dataclass(frozen=True)
+class Stepper:
+    """A wrapper that issues collectives by itself in each training step."""
+
+    name: str
+    contains: Callable[[Thread], bool]
+    if_uneven: str
+    """What to do when ranks run different numbers of steps."""
+    if_skipped: str
+    """What to do when a rank gets through a step without reducing its gradients."""
+    if_alone: str
+    """What to do to run the model on some ranks only."""
+
+
+@dataclass(frozen=True)
+class StackWait:
+    """A wait that Python frames give away, if one of the innermost `depth` is at a site."""
+
+    sites: tuple[PythonSite, ...]
+    kind: WaitKind
+    what: str
+    depth: int = 1
+
+
+@dataclass(frozen=True)
 class Framework:
+    """What its frames, messages and variables mean. Every field may be left out."""
+
+    before: tuple[str, ...] = ()
+    """Frameworks that are asked later, such as those that it is built on, or launched by."""
+    packages: tuple[Package, ...] = ()
+    backends: tuple[Backend, ...] = ()
+    steppers: tuple[Stepper, ...] = ()
+    stack_waits: tuple[StackWait, ...] = ()
+    workers: tuple[tuple[PythonSite, str], ...] = ()
+    """The main functions of the child processes that it starts, with what each is called."""
+    thread_name: Callable[[Thread], str | None] | None = None
+    """What one of its own threads is called, if its rules follow what that one does."""
+    group_label: Callable[[str], str | None] | None = None
+    """The user's word for a group, from the group's description."""
+    one_rank_marks: tuple[tuple[PythonSite, str], ...] = ()
+    """Decorators that run a function on one rank alone, with their names."""
+    final_calls: tuple[str, ...] = ()
+    """Operations that a rank is in when it has done its work."""
+    launcher_waits: tuple[PythonSite, ...] = ()
+    """Where a launcher waits for other nodes. It gets nowhere, however busy it looks."""
     python_rests: tuple[PythonSite, ...] = ()
     """Functions in which its Python service threads and worker processes wait for work."""
     native_rests: tuple[str, ...] = ()

@@ -1,20 +1,35 @@
 """What was seen of a job. Analysis is a pure function of this."""
 
 from enum import Enum
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
-from msgspec import Meta, field
+from msgspec import Meta, convert, field, to_builtins
+from msgspec.structs import replace
 
 from rankle.model.endings import Ending
 from rankle.model.events import Event
 from rankle.model.record import Record
 from rankle.model.threads import Frame, Raised, Thread
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_GROUP = "0"
 LARGEST_WORLD = 10_000_000
 MAIN_THREAD = 0
 """In a history, in place of the main thread's id, so that alike ranks have equal calls."""
+
+
+Details = TypeVar("Details")
+
+
+class GapKind(str, Enum):
+    UNREAD = "unread"
+    """It was there, and could not be read."""
+    MISSING = "missing"
+    """It was not given, or not found."""
+    UNRECOGNISED = "unrecognised"
+    """A file in which nothing is of a kind that Rankle reads."""
+    PLUGIN = "plugin"
+    """The code for a framework has failed."""
 
 
 class Gap(Record, frozen=True, omit_defaults=False):
@@ -23,6 +38,7 @@ class Gap(Record, frozen=True, omit_defaults=False):
     what: str
     why: str
     help: str
+    kind: GapKind = GapKind.UNREAD
 
 
 class Collective(Record, frozen=True):
@@ -68,16 +84,6 @@ class Group(Record, frozen=True):
     """What its maker called it, such as the dimension of a device mesh."""
 
 
-class ProcessSet(Record, frozen=True):
-    """Horovod's kind of group. Its operations are paired by name, and not by order."""
-
-    name: str
-    members: tuple[int, ...] = ()
-    """Empty for all ranks."""
-    submitted: tuple[str, ...] = ()
-    """What this rank has submitted, and has not begun to carry out."""
-
-
 class Link(Record, frozen=True):
     """One end of a TCP connection."""
 
@@ -108,6 +114,17 @@ class State(Enum):
     UNREADABLE = "unreadable"
 
 
+class Seen(Enum):
+    """How much can be known of a process."""
+
+    WATCHED = "watched"
+    """For a while: all its threads, what moved, and how it ended."""
+    MOMENT = "moment"
+    """Some of its threads or its calls, at one instant."""
+    MESSAGES = "messages"
+    """Only what it, or its launcher, printed."""
+
+
 class Process(Record, frozen=True):
     pid: int
     """Negative if a file does not give it."""
@@ -117,6 +134,7 @@ class Process(Record, frozen=True):
     host: str = ""
     source: str = ""
     """The file that tells of it, if it was not seen live."""
+    seen: Seen = Seen.WATCHED
     parent: int | None = None
     command: str = ""
     state: State = State.ALIVE
@@ -141,11 +159,21 @@ class Process(Record, frozen=True):
     history: History | None = None
     groups: tuple[Group, ...] = ()
     groups_created: int | None = None
-    microbatches: int | None = None
-    """Those of the pipeline schedule that it is inside."""
-    process_sets: tuple[ProcessSet, ...] = ()
+    """Including those that it is no member of."""
     versions: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    """By framework, as plain data. They are kept whole where that framework is not installed."""
+
+    @property
+    def was_watched(self) -> bool:
+        return self.seen is Seen.WATCHED
+
+    def details_of(self, framework: str, kind: type[Details]) -> Details | None:
+        return convert(self.details[framework], kind) if framework in self.details else None
+
+    def with_details(self, framework: str, details: object) -> "Process":
+        return replace(self, details={**self.details, framework: to_builtins(details)})
 
 
 class Snapshot(Record, frozen=True):
@@ -167,13 +195,17 @@ class Snapshot(Record, frozen=True):
     test_runner: int | None = None
     """The pid of one that asked for the watch. Its time limits are there only to fail a test."""
     gaps: tuple[Gap, ...] = ()
-    events: tuple[Event, ...] = field(default=(), name="clues")
-    from_files: bool = False
-    """It was read from logs and dumps, so ranks and threads may be missing without a trace."""
+    events: tuple[Event, ...] = ()
     job_status: int | None = None
     """The exit status of the command that started the job, if that has ended."""
     interrupted: bool = False
     """The job was told to stop, by a person or a scheduler."""
+
+    @property
+    def from_files(self) -> bool:
+        if self.processes:
+            return not any(process.was_watched for process in self.processes)
+        return self.taken_at is None and self.job_status is None and not self.interrupted
 
     @property
     def has_endings(self) -> bool:

@@ -111,18 +111,6 @@ class CallKind(Enum):
     """A wait for calls that were issued earlier."""
 
 
-class MpiDetail(Record, frozen=True):
-    """What is known of a live MPI call, beyond what every call has."""
-
-    communicator: int | None = None
-    """With the members, it tells a communicator from its duplicates."""
-    sends_to: int | None = None
-    """Of a call that both receives and sends. Its `peer` and `tag` are those of the receive."""
-    send_tag: int | None = None
-    peer_inferred: bool = False
-    """The peer comes from the source code, not from the call's arguments."""
-
-
 class Call(Record, frozen=True):
     """The communication call that a thread is inside. Ranks are global."""
 
@@ -136,9 +124,17 @@ class Call(Record, frozen=True):
     tag: int | None = None
     polls: bool = False
     """The library waits by spinning, so that running is no sign of progress."""
-    mpi: MpiDetail | None = None
     timeout: float | None = None
     """The whole of the time-out that it was given as an argument."""
+    library: str = ""
+    """The framework that pairs such calls by rules of its own, if one does."""
+    context: int | None = None
+    """With the members, it tells a group from its duplicates."""
+    sends_to: int | None = None
+    """Of a call that both receives and sends. Its `peer` and `tag` are those of the receive."""
+    send_tag: int | None = None
+    peer_inferred: bool = False
+    """The peer comes from the source code, not from the call's arguments."""
 
 
 class Raised(Record, frozen=True):
@@ -167,8 +163,8 @@ class Thread(Record, frozen=True):
     may_communicate: bool = False
     """Its code mentions a communication call, so it might be the one to answer a peer."""
     raised: Raised | None = None
-    mpi_traffic: bool = False
-    """It uses MPI, and messages passed through its rank's channels while it was watched."""
+    traffic: bool = False
+    """Messages passed through its rank's shared memory while it was watched, and may be its own."""
     may_interrupt: bool = False
     """Its code mentions a way to end a process, or to break into another thread's wait."""
     is_bounded: bool = False

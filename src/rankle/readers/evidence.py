@@ -18,6 +18,7 @@ from rankle.model.snapshot import (
     History,
     Process,
     Role,
+    Seen,
     Snapshot,
     State,
 )
@@ -137,7 +138,6 @@ class Evidence:
             world_size=self.world_size if (self.world_size or 0) <= LARGEST_WORLD else None,
             gaps=tuple(self.gaps),
             events=events,
-            from_files=True,
         )
 
     def _settle_ranks(self, speakers: list[Speaker]) -> None:
@@ -266,6 +266,7 @@ def _processes(speakers: list[Speaker]) -> tuple[Process, ...]:
                 local_rank=speaker.origin.local_rank,
                 host=speaker.origin.host,
                 source=speaker.origin.source,
+                seen=Seen.MOMENT if speaker.threads or speaker.history else Seen.MESSAGES,
                 command=speaker.command,
                 state=State.EXITED if ending else State.ALIVE,
                 exit_status=speaker.exit_status,

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import FORMAT_VERSION, Snapshot
+from rankle.storage import format1
 from rankle.storage.files import encode_json
 from rankle.storage.packing import Tables, Unpacker, pack
 
@@ -22,7 +23,8 @@ class _Header(msgspec.Struct):
 
 
 def packed(snapshot: Snapshot) -> Packed:
-    return Packed(**asdict(replace(snapshot, processes=())), tables=pack(snapshot.processes))
+    fields = asdict(replace(snapshot, format=FORMAT_VERSION, processes=()))
+    return Packed(**fields, tables=pack(snapshot.processes))
 
 
 def unpacked(file: Packed, unpacker: Unpacker) -> Snapshot:
@@ -40,12 +42,21 @@ def encode_snapshot(snapshot: Snapshot) -> bytes:
     return gzip.compress(encode_json(packed(snapshot)), compresslevel=6, mtime=0)
 
 
+def _from_format_1(data: bytes) -> bytes:
+    try:
+        return msgspec.json.encode(format1.migrated(msgspec.json.decode(data)))
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise RankleError(f"is not a whole Rankle snapshot: {error!r}") from None
+
+
 def decode_snapshot(data: bytes) -> Snapshot:
     """From uncompressed JSON. Raises `RankleError`, with words that can follow a file's name."""
     try:
         version = msgspec.json.decode(data, type=_Header).format
         if version > FORMAT_VERSION:
             raise RankleError(f"is a snapshot of format {version}; update Rankle to read it")
+        if version < FORMAT_VERSION:
+            data = _from_format_1(data)
         return unpacked(msgspec.json.decode(data, type=Packed), Unpacker())
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise RankleError(f"is not a whole Rankle snapshot: {error}") from None

@@ -54,7 +54,7 @@ class CallNeeds:
             self._needs[actor] = self._need(rank, actor, call)
 
     def _need(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
-        if call.mpi:
+        if call.library:
             return self._mpi.need(rank, actor, call)
         if call.kind in (CallKind.COLLECTIVE, CallKind.PENDING):
             unfinished = self._ledger.unfinished(rank)

@@ -65,7 +65,7 @@ def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) 
         return "collectives were issued while the job was watched"
     if any(_exchanges(actor) for actor in actors if actor.thread.tid not in aside):
         return _MESSAGES
-    talkers = [a for a in actors if a.thread.mpi_traffic and a.thread.tid not in aside]
+    talkers = [a for a in actors if a.thread.traffic and a.thread.tid not in aside]
     if talkers and not (
         all(actor.blocked_call for actor in talkers) and others_account_for_traffic(job)
     ):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rankle.analysis.findings import phrases
 from rankle.analysis.graph.nodes import Actor
-from rankle.frameworks import lightning, torch
+from rankle.frameworks import lightning
 from rankle.knowledge import catalog
 from rankle.knowledge.framework import any_at
 from rankle.model.threads import Frame
@@ -74,7 +74,7 @@ def branch_facts(ranks: Iterable[int], actor: Actor, other: Actor) -> list[str]:
 
 
 def tests_rank(frame: Frame) -> bool:
-    return torch.TESTS_RANK.search(frame.guard or "") is not None
+    return catalog.TESTS_RANK.search(frame.guard or "") is not None
 
 
 def hidden_advice(actors: Iterable[Actor | None]) -> str | None:

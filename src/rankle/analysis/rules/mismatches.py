@@ -137,15 +137,21 @@ def _uneven_pipeline(cause: Cause) -> Explanation | None:
     """A schedule pairs its own sends and receives, if every stage is told to do as much."""
     counts: dict[int, list[int]] = defaultdict(list)
     for actor in cause.actors:
-        if actor.process.microbatches and actor.rank is not None:
-            counts[actor.process.microbatches].append(actor.rank)
+        if actor.process.details.get("torch", {}).get("microbatches") and actor.rank is not None:
+            counts[actor.process.details.get("torch", {}).get("microbatches")].append(actor.rank)
     stepping = _in_schedules(cause)
     advice = hidden_advice(stepping) or UNEVEN_ADVICE
     if len(counts) > 1:
         # The cycle may hold only two neighbours; the stages that wait for it show the usual count.
         for actor in cause.victims:
-            if actor.leads_rank and actor.process.microbatches and actor.rank is not None:
-                counts[actor.process.microbatches].append(actor.rank)
+            if (
+                actor.leads_rank
+                and actor.process.details.get("torch", {}).get("microbatches")
+                and actor.rank is not None
+            ):
+                counts[actor.process.details.get("torch", {}).get("microbatches")].append(
+                    actor.rank
+                )
         camps = sorted(counts.items(), key=lambda camp: len(camp[1]))
         sides = listed([ranks_do(ranks, f"has {count}") for count, ranks in camps], 3)
         return Explanation(

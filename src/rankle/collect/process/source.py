@@ -8,8 +8,7 @@ from functools import cached_property, lru_cache
 from msgspec.structs import replace
 
 from rankle.collect.linux import procfs
-from rankle.frameworks import torch
-from rankle.knowledge import cpython, secrets
+from rankle.knowledge import catalog, cpython, secrets
 from rankle.model.snapshot import Snapshot
 from rankle.model.threads import Frame
 
@@ -47,7 +46,7 @@ class Source:
                 if test == _IS_THE_PROGRAM:
                     continue
                 # A test of the rank says more than any branch inside it.
-                if torch.TESTS_RANK.search(test) or not torch.TESTS_RANK.search(guard or ""):
+                if catalog.TESTS_RANK.search(test) or not catalog.TESTS_RANK.search(guard or ""):
                     guard = f"if not ({test})" if in_else else f"if {test}"
         text = self._masked_lines[frame.line - 1].strip()
         return replace(frame, source=_safe(text), loops=tuple(loops), guard=guard and _safe(guard))

@@ -2,7 +2,7 @@
 
 import re
 
-from rankle.knowledge.framework import Framework, Symptom, any_named
+from rankle.knowledge.framework import Backend, Framework, Symptom, any_named
 from rankle.model.threads import Call, CallKind, Thread
 
 _WORKER = re.compile(r"c10d::ProcessGroupGloo::runLoop")
@@ -38,6 +38,18 @@ def call_of(thread: Thread) -> Call | None:
 
 
 FRAMEWORK = Framework(
+    before=("nccl", "mpi"),
+    backends=(
+        Backend(
+            "gloo",
+            on_host=True,
+            same_size=("all_gather", "gather"),
+            blind_spot="Gloo records no `recv` and no `new_group`: the rank may be inside one",
+            is_waiting_worker=call_of,
+            operation_of=operation_of,
+            serves_group=is_event_loop,
+        ),
+    ),
     native_rests=(_LOOP.pattern, _WORKER.pattern),
     transports=(_LOOP.pattern, _WORKER.pattern),
     call_of=call_of,

@@ -8,7 +8,16 @@ The thread that submitted a tensor spins on its handle meanwhile, and keeps the 
 import re
 
 from rankle.knowledge import glibc
-from rankle.knowledge.framework import Framework, RankVariables, Symptom, any_at, any_named, site
+from rankle.knowledge.framework import (
+    Framework,
+    Package,
+    RankVariables,
+    Symptom,
+    any_at,
+    any_named,
+    site,
+)
+from rankle.model.record import Record
 from rankle.model.threads import Call, CallKind, Thread
 
 LIBRARY = r"mpi_lib(_v2)?\.cpython"
@@ -37,6 +46,20 @@ _WAITS_FOR_PEERS = re.compile(r"gloo::transport::\w+::\w*Buffer::wait|gloo::rend
 _MPI = re.compile(r"^P?MPI_")
 _EXCHANGES = re.compile(r"(Gloo|MPI)(Controller|Context|All\w+|Broadcast\w*|Reducescatter)::")
 _PART_OF_GROUP = re.compile(r"_\d+of\d+$")
+
+
+class ProcessSet(Record, frozen=True):
+    """Horovod's kind of group. Its operations are paired by name, and not by order."""
+
+    name: str
+    members: tuple[int, ...] = ()
+    """Empty for all ranks."""
+    submitted: tuple[str, ...] = ()
+    """What this rank has submitted, and has not begun to carry out."""
+
+
+class Details(Record, frozen=True):
+    process_sets: tuple[ProcessSet, ...] = ()
 
 
 def set_name(number: int) -> str:
@@ -95,6 +118,9 @@ def _exchange_of(thread: Thread) -> Call | None:
 
 
 FRAMEWORK = Framework(
+    before=("gloo", "nccl", "mpi", "slurm"),
+    packages=(Package("horovod", "horovod", must_agree=True, talks_unasked=True),),
+    thread_name=lambda thread: LOOP_THREAD if runs_loop(thread) else None,
     native_rests=(r"^horovod::common::.{0,40}(RunLoopOnce|BackgroundThreadLoop)|^RunLoopOnce$",),
     call_of=call_of,
     symptoms=(

@@ -1,6 +1,6 @@
 """Hugging Face's Accelerate, and the Trainer of Transformers."""
 
-from rankle.knowledge.framework import Framework, HiddenCall, site
+from rankle.knowledge.framework import Framework, HiddenCall, Package, site
 
 _ACCELERATOR = "accelerate/accelerator.py"
 _TRAINER = "transformers/trainer.py"
@@ -19,6 +19,7 @@ def _for_every_rank(owner: str, file: str, guard: str, *methods: str) -> list[Hi
 
 
 FRAMEWORK = Framework(
+    packages=(Package("accelerate", "accelerate"), Package("transformers", "transformers")),
     hidden_calls=(
         *_for_every_rank(
             *("Accelerate", _ACCELERATOR, "is_main_process"),

@@ -1,6 +1,6 @@
 """Lightning: its Trainer and Fabric, under the package's present and former names."""
 
-from rankle.knowledge.framework import Framework, HiddenCall, site
+from rankle.knowledge.framework import Framework, HiddenCall, Package, site
 
 _PACKAGES = ("lightning/pytorch", "pytorch_lightning")
 _FABRIC = ("lightning/fabric", "lightning_fabric")
@@ -13,6 +13,8 @@ _SAVE_ADVICE = "call it on every rank: it ends in a barrier, and Lightning picks
 RANK_ZERO_ONLY = site("lightning_utilities/core/rank_zero.py", "wrapped_fn")
 
 FRAMEWORK = Framework(
+    packages=(Package("lightning", "lightning"),),
+    one_rank_marks=((RANK_ZERO_ONLY, "rank_zero_only"),),
     python_rests=tuple(
         site(f"{package}/strategies/launchers/subprocess_script.py", "run") for package in _FABRIC
     ),

@@ -1,10 +1,10 @@
-"""MPI, mpi4py, their launchers, and Slurm's, which can stand in for them."""
+"""MPI, mpi4py and their launchers."""
 
 import re
 from collections.abc import Sequence
 from itertools import takewhile
 
-from rankle.knowledge.framework import Framework, RankVariables
+from rankle.knowledge.framework import Framework, Package, RankVariables
 from rankle.model.threads import Call, CallKind, Frame, Thread
 
 WORLD = "MPI_COMM_WORLD"
@@ -104,6 +104,9 @@ def call_of(thread: Thread) -> Call | None:
 
 
 FRAMEWORK = Framework(
+    before=("slurm",),
+    packages=(Package("mpi4py", "mpi4py"),),
+    final_calls=(FINALIZE,),
     interrupts=("Abort",),
     call_of=call_of,
     native_rests=(r"^(epoll|poll)_dispatch$", r"^ucs_event_set_wait$"),
@@ -111,12 +114,10 @@ FRAMEWORK = Framework(
         r"mpi(exec|run)(\.\w+)?",
         r"hydra_(pmi|bstrap)_proxy",
         r"(orte|prte)(d|run)?",
-        r"slurmstepd:?",
     ),
-    job_variables=("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "SLURM_JOB_ID"),
+    job_variables=("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
     rank_variables=(
         RankVariables("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
         RankVariables("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
-        RankVariables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"),
     ),
 )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rankle.knowledge.framework import Framework, Symptom
+from rankle.knowledge.framework import Backend, Framework, Package, Symptom
 from rankle.model.threads import Call, CallKind, Frame, Thread
 
 DATA_TYPES = (
@@ -37,6 +37,9 @@ def waits_for_device(frames: Sequence[Frame]) -> bool:
 
 
 FRAMEWORK = Framework(
+    before=("mpi",),
+    packages=(Package("nccl", must_agree=True),),
+    backends=(Backend("nccl"),),
     # `bootstrapRoot` is not here: it ends once every rank has checked in, so it is never idle.
     native_rests=(
         r"^(ncclProxyService(UDS)?|ncclProxyGetPostedOps|persistentSocketThread|rasThreadMain)\b",

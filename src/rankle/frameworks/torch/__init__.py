@@ -3,9 +3,21 @@
 import math
 import re
 
-from rankle.knowledge.framework import Framework, RankVariables, Symptom, any_at, any_named, site
+from rankle.frameworks.torch import parallel
+from rankle.knowledge.framework import (
+    Framework,
+    Package,
+    RankVariables,
+    StackWait,
+    Stepper,
+    Symptom,
+    any_at,
+    any_named,
+    site,
+)
+from rankle.model.record import Record
 from rankle.model.snapshot import Collective
-from rankle.model.threads import Call, CallKind, Frame, Motion, Thread
+from rankle.model.threads import Call, CallKind, Frame, Motion, Thread, WaitKind
 
 DISTRIBUTED_PACKAGE = "/torch/distributed/"
 C10D = site("distributed_c10d.py")
@@ -23,11 +35,6 @@ JOINS_RANKS = (
 )
 WAITS_FOR_BUILD = site("file_baton.py", "wait")
 BUILDS_EXTENSION = site("cpp_extension.py", "_run_ninja_build")
-TESTS_RANK = re.compile(
-    r"(?<![a-z])(rank|master|main_process|(global|process)_zero|process_index|is_main)(?![a-z])",
-    re.IGNORECASE,
-)
-"""The words with which programs and frameworks ask which rank they are."""
 _DATA_PARALLEL = site("torch/nn/parallel/distributed.py")
 _BACKWARD = site("torch/autograd/__init__.py", "backward")
 
@@ -80,6 +87,11 @@ _SCALAR_TYPES = (
 )
 
 
+class Details(Record, frozen=True):
+    microbatches: int | None = None
+    """Those of the pipeline schedule that the rank is inside."""
+
+
 def dtype_name(code: int) -> str:
     return _SCALAR_TYPES[code] if code < len(_SCALAR_TYPES) else f"type {code}"
 
@@ -129,6 +141,32 @@ def agreed_size(call: Collective) -> int | None:
 
 
 FRAMEWORK = Framework(
+    # The innermost launcher comes first: torchrun under srun gives the ranks, not srun.
+    before=("horovod", "gloo", "nccl", "mpi", "slurm"),
+    packages=(
+        Package("torch", "torch.version", must_agree=True),
+        Package("cuda", "torch.version", "cuda"),
+    ),
+    steppers=(
+        Stepper(
+            "DistributedDataParallel",
+            in_data_parallel_step,
+            if_uneven="give every rank the same number of steps (drop or pad the last batches), "
+            "or run the loop inside `with model.join():`",
+            if_skipped="use every parameter in every step on every rank, or pass "
+            "`find_unused_parameters=True`; and have all ranks agree on `no_sync` and on skipping "
+            "a `backward`",
+            if_alone="to run a model on some ranks only, call `model.module`",
+        ),
+    ),
+    stack_waits=(
+        StackWait((WAITS_FOR_BATCH,), WaitKind.WORKERS, "a batch from its data loader", depth=6),
+        StackWait((WAITS_FOR_BUILD,), WaitKind.POLL, "a lock file"),
+    ),
+    workers=((LOADER_WORKER, "data-loader worker"),),
+    group_label=parallel.mesh_dimension,
+    hidden_calls=parallel.HIDDEN_CALLS,
+    launcher_waits=(AGENT_RENDEZVOUS,),
     python_rests=(
         LOADER_WORKER,
         site("torch/utils/data/_utils/pin_memory.py", "do_one_step", "_pin_memory_loop"),

@@ -1,6 +1,6 @@
 """What PyTorch builds on its collectives: FSDP, DTensor, checkpoints and pipeline schedules."""
 
-from rankle.knowledge.framework import Framework, HiddenCall, site
+from rankle.knowledge.framework import HiddenCall, site
 
 SCHEDULES = site("distributed/pipelining/schedules.py")
 
@@ -21,48 +21,46 @@ def mesh_dimension(description: str) -> str | None:
     return description.removeprefix("mesh_") if is_dimension else None
 
 
-FRAMEWORK = Framework(
-    hidden_calls=(
-        HiddenCall(
-            "FSDP's gathering of parameters",
-            (site("_fsdp_param_group.py", "unshard", "wait_for_unshard"), site(_FSDP1, "_unshard")),
-            _SHARDED_ADVICE,
-        ),
-        HiddenCall(
-            "FSDP's reduction of gradients",
-            (site("_fsdp_collectives.py", "foreach_reduce"), site(_FSDP1, "_reduce_grad")),
-            _SHARDED_ADVICE,
-        ),
-        HiddenCall(
-            "the gathering of a sharded state dict",
-            (
-                site("distributed/checkpoint/state_dict.py"),
-                site("distributed/fsdp/_state_dict_utils.py"),
-                site("distributed/fsdp/_optim_utils.py"),
-            ),
-            "ask for the state dict on every rank, and only write it on one",
-        ),
-        HiddenCall(
-            "a distributed checkpoint",
-            (site("checkpoint/state_dict_saver.py"), site("checkpoint/state_dict_loader.py")),
-            "save and load on every rank, or pass `no_dist=True` for a checkpoint of one rank",
-        ),
-        HiddenCall(
-            "DTensor's `full_tensor`",
-            (site("tensor/_api.py", "full_tensor"), site("_tensor/api.py", "full_tensor")),
-            f"`full_tensor` is a collective: {_DTENSOR_ADVICE}",
-        ),
-        HiddenCall(
-            "the redistribution of a DTensor",
-            (site("tensor/_redistribute.py"), site("_tensor/_redistribute.py")),
-            f"an operation on a DTensor may communicate: {_DTENSOR_ADVICE}",
-        ),
-        HiddenCall(
-            "the wait for a functional collective's result",
-            (site("distributed/_functional_collectives.py", "wait_tensor", "trigger_wait"),),
-            "the collective was issued earlier, where this tensor was made: "
-            "issue it on every rank of the group",
-        ),
-        HiddenCall("a pipeline schedule", (SCHEDULES,), _PIPELINE_ADVICE),
+HIDDEN_CALLS = (
+    HiddenCall(
+        "FSDP's gathering of parameters",
+        (site("_fsdp_param_group.py", "unshard", "wait_for_unshard"), site(_FSDP1, "_unshard")),
+        _SHARDED_ADVICE,
     ),
+    HiddenCall(
+        "FSDP's reduction of gradients",
+        (site("_fsdp_collectives.py", "foreach_reduce"), site(_FSDP1, "_reduce_grad")),
+        _SHARDED_ADVICE,
+    ),
+    HiddenCall(
+        "the gathering of a sharded state dict",
+        (
+            site("distributed/checkpoint/state_dict.py"),
+            site("distributed/fsdp/_state_dict_utils.py"),
+            site("distributed/fsdp/_optim_utils.py"),
+        ),
+        "ask for the state dict on every rank, and only write it on one",
+    ),
+    HiddenCall(
+        "a distributed checkpoint",
+        (site("checkpoint/state_dict_saver.py"), site("checkpoint/state_dict_loader.py")),
+        "save and load on every rank, or pass `no_dist=True` for a checkpoint of one rank",
+    ),
+    HiddenCall(
+        "DTensor's `full_tensor`",
+        (site("tensor/_api.py", "full_tensor"), site("_tensor/api.py", "full_tensor")),
+        f"`full_tensor` is a collective: {_DTENSOR_ADVICE}",
+    ),
+    HiddenCall(
+        "the redistribution of a DTensor",
+        (site("tensor/_redistribute.py"), site("_tensor/_redistribute.py")),
+        f"an operation on a DTensor may communicate: {_DTENSOR_ADVICE}",
+    ),
+    HiddenCall(
+        "the wait for a functional collective's result",
+        (site("distributed/_functional_collectives.py", "wait_tensor", "trigger_wait"),),
+        "the collective was issued earlier, where this tensor was made: "
+        "issue it on every rank of the group",
+    ),
+    HiddenCall("a pipeline schedule", (SCHEDULES,), _PIPELINE_ADVICE),
 )

@@ -9,7 +9,7 @@ from rankle.collect.process.sampling import Watch, WatchedThread
 from rankle.collect.process.target import Target
 from rankle.frameworks import horovod
 from rankle.frameworks.horovod.probe.tables import Table, read_tables
-from rankle.model.snapshot import History, Process, ProcessSet
+from rankle.model.snapshot import History, Process
 from rankle.model.threads import Call, Thread
 
 # `cdata` follows the object's header. From torch 1.9 on, a flag comes first.
@@ -37,7 +37,7 @@ def with_horovod(process: Process, watch: Watch, handles_at_first: set[int | Non
         for thread in process.threads
     )
     sets = tuple(
-        ProcessSet(
+        horovod.ProcessSet(
             horovod.set_name(table.number),
             table.members,
             tuple(sorted({horovod.operation_name(entry.name) for entry in table.entries})),
@@ -45,7 +45,7 @@ def with_horovod(process: Process, watch: Watch, handles_at_first: set[int | Non
         for table in tables
         if table.members or not table.number
     )
-    return replace(process, threads=threads, process_sets=sets)
+    return replace(process, threads=threads).with_details("horovod", horovod.Details(sets))
 
 
 def _in_passing(thread: Thread) -> Thread:

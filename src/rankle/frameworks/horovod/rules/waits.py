@@ -9,7 +9,7 @@ from rankle.analysis.graph.solver import Need
 from rankle.analysis.job.index import Job
 from rankle.frameworks import horovod
 from rankle.model.escapes import CLOSED, IN_FLIGHT
-from rankle.model.snapshot import ProcessSet, State
+from rankle.model.snapshot import Process, State
 from rankle.model.threads import Call, CallKind, Motion, WaitKind
 
 
@@ -65,14 +65,14 @@ class HorovodNeeds:
             if known is None:
                 return Need(escapes=IN_FLIGHT)
             return Need([self._meeting(call, known.members or self._job.world)], escapes=CLOSED)
-        sets = self._job.ranks[rank].process_sets
+        sets = _sets(self._job.ranks[rank])
         is_carried_out = sets and not any(each.submitted for each in sets)
         if is_carried_out and not call.operation.endswith("_process_set"):
             return Need(escapes=IN_FLIGHT)
         return Need([self._meeting(call, self._job.world)], observed=False, escapes=CLOSED)
 
-    def _set_of(self, rank: int, call: Call) -> ProcessSet | None:
-        sets = self._job.ranks[rank].process_sets if rank in self._job.ranks else ()
+    def _set_of(self, rank: int, call: Call) -> horovod.ProcessSet | None:
+        sets = _sets(self._job.ranks[rank]) if rank in self._job.ranks else ()
         return next((each for each in sets if each.name == call.group), None)
 
     def _meeting(self, call: Call, members: tuple[int, ...]) -> Node:
@@ -113,6 +113,10 @@ class HorovodNeeds:
             node = self._submitters[rank] = Anyone((rank,))
             self._needs[node] = Need([main], helpers=others, escapes=CLOSED)
         return self._submitters.get(rank, main)
+
+
+def _sets(process: Process) -> tuple[horovod.ProcessSet, ...]:
+    return (process.details_of("horovod", horovod.Details) or horovod.Details()).process_sets
 
 
 def _is_held_up(loop: Actor) -> bool:

@@ -10,7 +10,7 @@ from rankle.frameworks import mpi
 from rankle.frameworks.mpi.probe.communicators import Communicator, Communicators, is_communicator
 from rankle.frameworks.mpi.probe.requests import awaited_requests
 from rankle.knowledge.framework import any_named
-from rankle.model.threads import Call, CallKind, Motion, MpiDetail, Thread
+from rankle.model.threads import Call, CallKind, Motion, Thread
 
 _NUMPY_INTEGERS = {"numpy.int64": 64, "numpy.int32": 32}
 _PLAIN_RECEIVES = ("Mprobe", "Mrecv", "Probe", "Recv")
@@ -26,14 +26,14 @@ class MpiCalls:
         traffic, state = self._watch.traffic, watched.state
         copying = any_named(thread.native[:2], mpi.COPIES_FROM_PEER)
         flows = copying or bool(traffic and traffic.seen)
-        call, motion = replace(call, mpi=MpiDetail()), thread.motion
+        call, motion = replace(call, library="mpi"), thread.motion
         if state and state.frames and call.operation != mpi.FINALIZE:
             call = self._detailed(watched, state.frames[0], call)
             holders = traffic.gil_holders if traffic else set()
             # mpi4py gives up the GIL for the length of a call, so this one has been between two.
             if motion is Motion.REPEATING and state.address in holders and len(holders) > 1:
                 motion = Motion.LOOPING
-        return replace(thread, call=call, motion=motion, mpi_traffic=flows)
+        return replace(thread, call=call, motion=motion, traffic=flows)
 
     def is_between_calls(self, watched: WatchedThread) -> bool:
         """Whether a thread that was caught outside MPI is in the middle of an exchange."""
@@ -68,7 +68,6 @@ class MpiCalls:
     def _with_peers(
         self, call: Call, communicator: Communicator, given: dict[str, int], *, only_sends: bool
     ) -> Call:
-        assert call.mpi
         anyone = self._watch.target.modules[mpi.MODULE].attribute("ANY_SOURCE").integer() or -1
         source, tag = given.get("source", anyone), given.get("recvtag", given.get("tag", -1))
         dest = communicator.global_rank(given["dest"]) if given.get("dest", -1) >= 0 else None
@@ -80,7 +79,8 @@ class MpiCalls:
             peer=communicator.global_rank(source) if source >= 0 else None,
             any_source=source == anyone,
             tag=tag if tag >= 0 else None,
-            mpi=call.mpi if dest is None else replace(call.mpi, sends_to=dest, send_tag=send_tag),
+            sends_to=dest,
+            send_tag=None if dest is None else send_tag,
         )
 
     def _with_requests(self, watched: WatchedThread, frame: LiveFrame, call: Call) -> Call:
@@ -92,26 +92,24 @@ class MpiCalls:
         if (communicator := self._communicators.read(first.communicator)) is None:
             return call
         call = _on(call, communicator, watched.reach.name_of(first.communicator))
-        assert call.mpi
         tags = {each.tag for each in requests if each.sends == first.sends}
         return replace(
             call,
             kind=CallKind.SEND if first.sends else CallKind.RECEIVE,
             peer=communicator.global_rank(first.peer),
             tag=first.tag if len(tags) == 1 else None,
-            mpi=replace(call.mpi, peer_inferred=True),
+            peer_inferred=True,
         )
 
 
 def _on(call: Call, communicator: Communicator, variable: str) -> Call:
-    assert call.mpi
     if communicator.members is None:
         return replace(call, group=mpi.WORLD)
     return replace(
         call,
         group=f"`{variable}`" if variable else "without a name",
         members=tuple(sorted(communicator.members)),
-        mpi=replace(call.mpi, communicator=communicator.number),
+        context=communicator.number,
     )
 
 

@@ -25,7 +25,7 @@ _LEAVING = (
 
 
 def explain_mpi_cycle(cause: Cause) -> Explanation | None:
-    calls = {a: call for a in cause.actors if (call := a.blocked_call) and call.mpi}
+    calls = {a: call for a in cause.actors if (call := a.blocked_call) and call.library}
     if len(calls) < len(cause.actors):
         return None
     finalised = [actor for actor, call in calls.items() if call.operation == mpi.FINALIZE]

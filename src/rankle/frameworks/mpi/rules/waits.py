@@ -27,16 +27,16 @@ def sends_of(call: Call) -> tuple[int | None, int | None] | None:
     """The destination and the tag, if the call sends."""
     if call.kind is CallKind.SEND:
         return call.peer, call.tag
-    return (call.mpi.sends_to, call.mpi.send_tag) if _also_sends(call) and call.mpi else None
+    return (call.sends_to, call.send_tag) if _also_sends(call) else None
 
 
 def communicator_of(call: Call) -> Hashable:
     """Equal on all its members. None if it was not read."""
-    return (call.members, call.mpi and call.mpi.communicator) if call.group else None
+    return (call.members, call.context) if call.group else None
 
 
 def _also_sends(call: Call) -> bool:
-    return call.mpi is not None and call.mpi.sends_to is not None
+    return call.sends_to is not None
 
 
 def _may_share_communicator(one: Call, other: Call) -> bool:
@@ -65,13 +65,13 @@ class MpiNeeds:
         speaker: Callable[[int, Actor, CallKind], Node],
     ) -> None:
         self._job, self._needs, self._speaker = job, needs, speaker
-        self._calls = {r: [call for _, call in each if call.mpi] for r, each in calls.items()}
+        self._calls = {r: [call for _, call in each if call.library] for r, each in calls.items()}
         self._shared: dict[Hashable, Node] = {}
         self._names: dict[str, Hashable] = {}
         self._traffic_is_others = others_account_for_traffic(job)
 
     def need(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
-        if actor.thread.mpi_traffic and not self._traffic_is_others:
+        if actor.thread.traffic and not self._traffic_is_others:
             return Need(escapes=IN_FLIGHT)
         if call.operation == mpi.FINALIZE:
             need = Need([self._finalize(actor)], escapes=CLOSED)
@@ -79,7 +79,7 @@ class MpiNeeds:
             need = Need([self._collective(actor, call)], observed=False, escapes=CLOSED)
         else:
             need = self._exchange(rank, actor, call)
-        flows = actor.thread.mpi_traffic or actor.process.unsent_bytes > 0
+        flows = actor.thread.traffic or actor.process.unsent_bytes > 0
         flows |= catalog.waits_for_device(actor.thread.native)
         # Between hosts, a transfer over RDMA leaves no trace, and a request hides its other half.
         is_hidden = call.kind is CallKind.PENDING and call.operation != mpi.FINALIZE
@@ -113,7 +113,6 @@ class MpiNeeds:
         return self._shared[mpi.FINALIZE]
 
     def _exchange(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
-        assert call.mpi
         members = call.members or self._job.world
         peers = members if call.peer is None else (call.peer,)
         if any(self._is_matched(rank, call, peer) for peer in peers):
@@ -121,15 +120,15 @@ class MpiNeeds:
         if call.peer is None:
             return Need([self._anyone(actor, members)], observed=call.any_source, escapes=CLOSED)
         on = self._speakers(peers, actor)
-        if call.mpi.peer_inferred:
+        if call.peer_inferred:
             anyone = self._anyone(actor, self._job.world)
             return Need(on, helpers=[anyone], observed=False, escapes=CLOSED)
-        if call.mpi.sends_to in (None, call.peer) or call.operation == "sendrecv":
+        if call.sends_to in (None, call.peer) or call.operation == "sendrecv":
             return Need(on, escapes=CLOSED)
         # Either half may be the one that is not done.
-        assert call.mpi.sends_to is not None
-        receiver = self._speakers([call.mpi.sends_to], actor)
-        is_blocked = self._calls.get(call.mpi.sends_to)
+        assert call.sends_to is not None
+        receiver = self._speakers([call.sends_to], actor)
+        is_blocked = self._calls.get(call.sends_to)
         return Need(on if is_blocked else on + receiver, False, receiver, False, escapes=CLOSED)
 
     def _is_matched(self, rank: int, call: Call, peer: int) -> bool:
@@ -207,7 +206,7 @@ class MpiNeeds:
             elif each.peer is not None:
                 camps[each.operation, f"root {each.peer}"].append(rank)
         threads = (thread for rank in inside for thread in self._job.ranks[rank].threads)
-        if len(camps) < 2 or any(thread.mpi_traffic for thread in threads):
+        if len(camps) < 2 or any(thread.traffic for thread in threads):
             return None
         sides = tuple(Side(Ranks(ranks), *side) for side, ranks in camps.items())
         difference = Difference.ROOT if alike else Difference.OPERATION
@@ -223,6 +222,6 @@ class MpiNeeds:
         known = next((name for name, other in self._names.items() if other == key), None)
         name = known or f"{call.group} of {name_ranks(call.members)}"
         if self._names.setdefault(name, key) != key:
-            name += f" (number {call.mpi and call.mpi.communicator})"
+            name += f" (number {call.context})"
             self._names[name] = key
         return name

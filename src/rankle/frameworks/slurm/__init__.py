@@ -1,0 +1,11 @@
+"""Slurm, whose steps can launch ranks."""
+
+from rankle.knowledge.framework import Framework, RankVariables
+
+FRAMEWORK = Framework(
+    launchers=(r"slurmstepd:?",),
+    job_variables=("SLURM_JOB_ID",),
+    rank_variables=(
+        RankVariables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"),
+    ),
+)
