@@ -121,7 +121,7 @@ def _encoded(option: str, snapshot: Snapshot, report: Report) -> bytes:
     if option in ("json", "save"):
         return to_json(report) if option == "json" else encode_snapshot(snapshot)
     # Imported here, as Rich is.
-    from rankle.analysis.findings.pictures import pictures_of
+    from rankle.analysis.pictures import pictures_of
     from rankle.render.markdown import to_markdown
     from rankle.render.page import to_html
 

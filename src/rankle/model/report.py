@@ -55,6 +55,7 @@ class Finding(msgspec.Struct, frozen=True):
     """Given only for a job that spans hosts, and for a fault of a host or of the network."""
     escapes: tuple[Escape, ...] = ()
     """What could still end those waits."""
+    culprit_devices: tuple[str, ...] = ()
 
 
 class Stack(msgspec.Struct, frozen=True):
@@ -78,3 +79,5 @@ class Report(msgspec.Struct, frozen=True):
     gaps: tuple[Gap, ...] = ()
     notes: tuple[str, ...] = ()
     stacks: tuple[Stack, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+    """Findings that have no say in the verdict."""

@@ -60,6 +60,8 @@ class Collective(Record, frozen=True):
     place: Frame | None = None
     """The user's line that issued it."""
     timeout: float | None = None
+    peer: int | None = None
+    """Of a send or a receive, as a global rank."""
 
 
 class History(Record, frozen=True):
@@ -200,12 +202,6 @@ class Snapshot(Record, frozen=True):
     """The exit status of the command that started the job, if that has ended."""
     interrupted: bool = False
     """The job was told to stop, by a person or a scheduler."""
-
-    @property
-    def from_files(self) -> bool:
-        if self.processes:
-            return not any(process.was_watched for process in self.processes)
-        return self.taken_at is None and self.job_status is None and not self.interrupted
 
     @property
     def has_endings(self) -> bool:

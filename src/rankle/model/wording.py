@@ -49,10 +49,10 @@ def for_many(phrase: str) -> str:
     return irregular.get(verb, verb.removesuffix("s")) + space + rest
 
 
-def listed(items: Sequence[str], most: int = 4) -> str:
+def listed(items: Sequence[str], most: int = 4, word: str = "and") -> str:
     """'a, b and c'."""
     shown = list(items) if len(items) <= most else [*items[:most], f"{len(items) - most} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return f" {word} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def duration(seconds: float) -> str:

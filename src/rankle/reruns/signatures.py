@@ -3,7 +3,7 @@
 import os
 import re
 
-from rankle.analysis.rules.failures import faulting_frames
+from rankle.analysis.rules.endings import faulting_frames
 from rankle.knowledge import cpython, glibc
 from rankle.model.report import Finding, Place
 from rankle.model.snapshot import Process, Snapshot

@@ -11,7 +11,8 @@ from types import TracebackType
 
 from msgspec.structs import replace
 
-from rankle.analysis.rules.failures import BARE_STATUS
+from rankle.analysis.diagnose import has_trait
+from rankle.analysis.findings.codes import Trait
 from rankle.model.errors import RankleError
 from rankle.model.report import Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Snapshot
@@ -164,5 +165,7 @@ class Supervised:
             return outcome
         self._races.note_living_ranks(self._monitor.tracker)
         races = sighting_of(self._races.collect().added_to(Snapshot(FORMAT_VERSION)))
-        says_little = all(finding.code in BARE_STATUS for finding in outcome.report.findings)
+        says_little = all(
+            has_trait(finding, Trait.BARE_STATUS) for finding in outcome.report.findings
+        )
         return races if races.report.findings and says_little else outcome

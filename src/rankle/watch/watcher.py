@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from rankle.analysis.rules.failures import BARE_STATUS, VICTIMS_ONLY
+from rankle.analysis.diagnose import has_trait
+from rankle.analysis.findings.codes import Trait
+from rankle.analysis.rules.failures import TIMED_OUT
 from rankle.collect.linux import procfs
 from rankle.model.report import Report, Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
@@ -148,7 +150,7 @@ class Watcher:
 
     def _with_other_nodes(self, failure: Sighting) -> Sighting | None:
         """None if it is part of what has been reported for the whole job."""
-        is_echo = all(finding.code in VICTIMS_ONLY for finding in failure.report.findings)
+        is_echo = all(has_trait(finding, Trait.NO_CAUSE) for finding in failure.report.findings)
         if is_echo and time.monotonic() < self._joint_failure_until:
             return None
         for _ in polls(_TURN_SECONDS):
@@ -235,7 +237,9 @@ class Watcher:
             for note in races.report.notes:
                 complain(note)
         # A race says more than an exit status, which the sanitizer may itself have set.
-        says_little = all(finding.code in BARE_STATUS for finding in outcome.report.findings)
+        says_little = all(
+            has_trait(finding, Trait.BARE_STATUS) for finding in outcome.report.findings
+        )
         whole = sighting_of(reports.added_to(outcome.snapshot))
         whole = races if races.report.findings and says_little else whole
         notes = (*whole.report.notes, *self._races.sanitizer.notes)
@@ -312,7 +316,9 @@ class Watcher:
         # A command that merely exits with a status has said all there is to say.
         concerns_others = self._joint.spans_nodes and outcome.snapshot.has_endings
         if findings and (
-            findings[0].code not in BARE_STATUS or findings[0].waiting_ranks or concerns_others
+            not has_trait(findings[0], Trait.BARE_STATUS)
+            or findings[0].waiting_ranks
+            or concerns_others
         ):
             self._report(outcome)
         for mismatch in self._monitor.comparer.mismatches(final=True):
@@ -345,5 +351,5 @@ class Watcher:
             mended = not status and incident.snapshot.has_endings and self._monitor.deaths.mended
             return not mended
         never_ends = any(finding.permanent for finding in incident.report.findings)
-        timed_out = any(finding.code == "timed-out" for finding in outcome.report.findings)
+        timed_out = any(finding.code == TIMED_OUT.name for finding in outcome.report.findings)
         return bool(status) and (never_ends or timed_out or self._interrupted)

@@ -1,35 +1,115 @@
-"""What a rule that reads messages, and not the graph, can say."""
+"""What a rule has found. No logic reads its words."""
 
-from dataclasses import dataclass, field
-from enum import IntEnum
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from enum import Enum, IntEnum
 
-from rankle.model.report import Finding, Verdict
-from rankle.model.snapshot import Gap
+from rankle.analysis.findings.codes import Code
+from rankle.analysis.graph.permanence import Permanent
+from rankle.analysis.job.actors import Actor
+from rankle.model.escapes import Escape
+from rankle.model.report import Certainty, Finding, Place, Verdict
+from rankle.model.threads import Frame
+
+EVEN_SIDES = "the sides are equal in number, so either may be the wrong one"
 
 
 class Standing(IntEnum):
-    """Where a finding goes among those from crashes, exceptions, stacks and recorder dumps."""
+    """Faults are reported in this order."""
 
-    CAUSE = 0
-    """Before them: the message states the fault, and the ranks' errors follow from it."""
-    SYMPTOM = 1
-    """After any of them that is a real cause, and before those that show only victims."""
-    LEAD = 2
-    """Last."""
+    STATED = 0
+    """A message states it, and the ranks' errors follow from it."""
+    CAUSE = 1
+    SYMPTOM = 2
+    """It counts only after any cause."""
+    VICTIM = 3
+    """It shows no cause, and is left out beside a stated fault or a symptom."""
+    LEAD = 4
+    WARNING = 5
+    """It never sets the verdict."""
+
+
+class Basis(Enum):
+    """What a fault was found in."""
+
+    WAITS = "waits"
+    ENDINGS = "endings"
+    OPERATIONS = "operations"
+    LINKS = "links"
+    EVENTS = "events"
 
 
 @dataclass(frozen=True)
-class Judged:
+class Words:
+    headline: str
+    help: str
+    evidence: Sequence[str] = ()
+    """Empty ones are left out."""
+    consequences: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Note:
+    """A remark that is no fault, such as a red herring with the reason to dismiss it."""
+
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Fault:
+    code: Code
     verdict: Verdict
-    finding: Finding
-    standing: Standing = Standing.SYMPTOM
+    words: Words
+    culprits: Collection[int] = ()
+    _: KW_ONLY
+    certainty: Certainty = Certainty.PROVEN
+    """At most: a wait that is only inferred lowers it."""
+    standing: Standing = Standing.CAUSE
+    basis: Basis = Basis.EVENTS
+    waiting: Collection[int] = ()
+    hosts: Collection[str] = ()
+    devices: Collection[str] = ()
+    places: Sequence[Place] = ()
+    spots: Sequence[tuple[Actor, Frame | None]] = ()
+    """Of a root: where to point first. Its other places follow from the graph."""
+    is_tie: bool = False
+    """Of a root: its sides are equal in number."""
     is_stuck: bool = False
     """Nothing is expected to end the waits behind it."""
+    permanent: Permanent | None = None
+    escapes: Sequence[Escape] = ()
+    explains: Callable[["Fault"], bool] | None = None
+    """Which other faults only follow from this one, and are left out."""
+    restates_event: bool = False
+    """It is an exception that carries a message which rules know."""
 
+    def worded(
+        self,
+        *,
+        headline: str | None = None,
+        help: str | None = None,
+        before: Sequence[str] = (),
+        after: Sequence[str] = (),
+    ) -> "Fault":
+        """With other words, or with more evidence."""
+        old = self.words
+        evidence = [*before, *old.evidence, *after]
+        new = Words(headline or old.headline, help or old.help, evidence, old.consequences)
+        return replace(self, words=new)
 
-@dataclass
-class Reading:
-    judged: list[Judged] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    """Red herrings with the reason to dismiss them, and known bugs that match by version."""
-    gaps: list[Gap] = field(default_factory=list)
+    def finding(self) -> Finding:
+        culprits = set(self.culprits)
+        return Finding(
+            code=self.code.name,
+            headline=self.words.headline,
+            certainty=self.certainty,
+            culprit_ranks=tuple(sorted(culprits)),
+            waiting_ranks=tuple(sorted(set(self.waiting) - culprits)),
+            places=tuple(self.places),
+            evidence=tuple(filter(None, (*self.words.evidence, *self.words.consequences))),
+            help=self.words.help,
+            permanent=self.permanent is not None,
+            culprit_hosts=tuple(sorted(self.hosts)),
+            escapes=tuple(self.escapes),
+            culprit_devices=tuple(sorted(self.devices)),
+        )

@@ -3,14 +3,14 @@
 import os
 import shlex
 import signal
+from collections.abc import Collection
 from functools import lru_cache
 
-from rankle.analysis.graph.nodes import Absentee, Actor, Anyone, Meeting, Mismatch, Node
+from rankle.analysis.graph.nodes import MatchNode, MismatchNode
 from rankle.analysis.graph.solver import WaitGraph
-from rankle.frameworks import horovod, torch
-from rankle.frameworks.torch import parallel as torch_parallel
-from rankle.knowledge import catalog, cpython, glibc
-from rankle.knowledge.framework import any_at
+from rankle.analysis.job.actors import Absentee, Actor, Node
+from rankle.analysis.operations.matcher import Aspect, Match, Mismatch, Side
+from rankle.knowledge import catalog, glibc
 from rankle.model.report import Place
 from rankle.model.snapshot import DEFAULT_GROUP, Process, Role, State
 from rankle.model.threads import CallKind, Frame, Gil, Motion, Raised, Wait, WaitKind
@@ -28,8 +28,8 @@ def process_name(process: Process) -> str:
     if process.pid < 0:
         return "the launcher" if process.role is Role.LAUNCHER else "a process"
     frames = process.threads[0].python if process.threads else ()
-    if any_at(frames, torch.LOADER_WORKER):
-        name = f"data-loader worker {process.pid}"
+    if worker := catalog.worker_name(frames):
+        name = f"{worker} {process.pid}"
     elif process.role is Role.CHILD:
         name = f"child process {process.pid}" + ("" if frames else f" (`{_program(process)}`)")
     else:
@@ -48,8 +48,8 @@ def thread_name(actor: Actor) -> str:
     if actor.is_main:
         return "the main thread"
     thread = actor.thread
-    if horovod.runs_loop(thread):
-        return horovod.LOOP_THREAD + f" ({thread.tid})" * (0 < thread.tid < 1 << 32)
+    if known := catalog.thread_name(thread):
+        return known + f" ({thread.tid})" * (0 < thread.tid < 1 << 32)
     if not 0 < thread.tid < 1 << 32:  # A dump gave no id, or only an address.
         return f"thread `{thread.name}`" if thread.name else "another thread"
     return f"thread `{thread.name}` ({thread.tid})" if thread.name else f"thread {thread.tid}"
@@ -64,9 +64,7 @@ def name(node: Node, *, beside: Actor | None = None) -> str:
         return owner if node.is_main else f"{thread_name(node)} of {owner}"
     if isinstance(node, Absentee):
         return process_name(node.process) if node.process else f"rank {node.rank}"
-    if isinstance(node, Anyone):
-        return ("any of " if len(node.ranks) > 1 else "") + name_ranks(node.ranks)
-    return "the others"
+    return node.name()
 
 
 @lru_cache(maxsize=4096)
@@ -78,20 +76,8 @@ def position(frame: Frame) -> str:
     return f"{os.path.basename(frame.file)}{line} in `{glibc.short_name(frame.function)}`"
 
 
-def native_frame(actor: Actor) -> Frame | None:
-    """The innermost native function that belongs to neither the C runtime nor Python."""
-    for frame in glibc.above_runtime(actor.thread.native):
-        if frame.function == "??" and not (actor.thread.python and frame.library):
-            continue
-        if not cpython.is_called_by_python(frame):
-            return frame
-        if actor.thread.python and actor.wait_kind is not WaitKind.GIL:
-            break
-    return None
-
-
 def at(actor: Actor) -> str:
-    frame = actor.frame or native_frame(actor)
+    frame = actor.frame or actor.native_frame
     return f", at {position(frame)}" if frame else ""
 
 
@@ -112,14 +98,32 @@ def group_name(group: str | None, member: Process | None = None) -> str:
         return "the default group"
     known = next((each for each in member.groups if each.name == group), None) if member else None
     if known is None:
-        return str(group) if horovod.is_own_group(group) else f"group {group}"
-    label = torch_parallel.mesh_dimension(known.description) or known.description
+        return f"group {group}"
+    label = catalog.group_label(known.description) or known.description
     return f"group {f'`{label}`' if label else group} ({name_ranks(known.members)})"
 
 
 def call_number(group: str | None, sequence: int | None, member: Process | None = None) -> str:
     named = group_name(group, member)
     return named if sequence is None else f"call {sequence} of {named}"
+
+
+def match_name(match: Match, member: Process | None) -> str:
+    return match.channel.title or call_number(match.channel.name, match.sequence, member)
+
+
+def detail(mismatch: Mismatch, side: Side) -> str:
+    """What a side passes, where that is the difference."""
+    if mismatch.aspect is Aspect.ROOT:
+        return f"root {side.operation.agreed.root}"
+    return "" if mismatch.aspect is Aspect.OPERATION else side.operation.passes
+
+
+def called_at(frame: Frame, ranks: Collection[int]) -> Place:
+    """For a place that no thread is seen at."""
+    file, function = frame.file or frame.library, glibc.short_name(frame.function)
+    first = min(ranks, default=None)
+    return Place(first, file, frame.line, function, None, frame.source, tuple(sorted(ranks)))
 
 
 def inside(actor: Actor) -> str:
@@ -145,12 +149,14 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def doing(actor: Actor, graph: WaitGraph[Node]) -> str:
+def doing(actor: Actor, graph: WaitGraph[Node], *, with_gil: bool = True) -> str:
     """What a thread is doing, as a phrase that follows its name."""
     if actor.halted:
         traced = actor.process.state is State.TRACED
         return "is held by a debugger" if traced else "is stopped by a signal"
     need = graph.needs.get(actor)
+    if need and need.doing:
+        return need.doing
     targets = list(need.on) if need else []
     if actor.blocked_call:
         return _in_call(actor, targets)
@@ -159,40 +165,31 @@ def doing(actor: Actor, graph: WaitGraph[Node]) -> str:
         Motion.REPEATING,
     )
     if actor.thread.wait is None:
-        native = native_frame(actor) if actor.thread.motion is Motion.REPEATING else None
+        native = actor.native_frame if actor.thread.motion is Motion.REPEATING else None
         inside = f" in `{glibc.short_name(native.function)}`" if native and actor.frame else ""
         if actor.thread.motion is Motion.UNKNOWN:
             return "was running" if actor.thread.cpu else "is in no wait that Rankle knows"
         if actor.thread.motion is not Motion.MOVING and actor.thread.cpu < _BUSY and not inside:
             return "is still running, slowly"
         return f"is still running{inside}"
-    others = listed([name(target, beside=actor) for target in targets], 3).replace(" and ", " or ")
-    phrase = _in_wait(actor, actor.thread.wait, others)
-    return phrase + KEEPING_THE_GIL if keeps_gil else phrase
+    names = [name(target, beside=actor) for target in targets]
+    others = listed(names, 3, "and" if need and need.needs_all else "or")
+    return waiting(actor, actor.thread.wait, others) + KEEPING_THE_GIL * (keeps_gil and with_gil)
 
 
 def _in_call(actor: Actor, targets: list[Node]) -> str:
     call = actor.call
     assert call
     target = targets[0] if targets else None
-    if isinstance(target, Mismatch):
-        side = next((each for each in target.sides if actor.rank in each.ranks), None)
-        operation = f"`{side.operation if side else call.operation}`"
-        passes = f" with {side.detail}" if side and side.detail else ""
-        number = call_number(target.group, target.sequence, actor.process)
-        return f"waits in {operation}{passes} ({number})"
-    if horovod.is_handle_wait(call) and not isinstance(target, Meeting):
-        whom = f" for {name(target, beside=actor)}" if target else ""
-        return f"spins in `{call.operation}`{whom}" + KEEPING_THE_GIL * (
-            actor.thread.gil is Gil.HOLDS
-        )
-    if isinstance(target, Meeting) and call.group == horovod.LOOP:
-        whom = name_ranks(target.absent) if target.absent else "the other ranks"
-        return f"waits for {whom} in a round of the coordinator"
-    if isinstance(target, Meeting):
+    if isinstance(target, MismatchNode):
+        side = next((each for each in target.mismatch.sides if actor.rank in each.ranks), None)
+        operation = side.operation.name if side else call.operation
+        passes = f" with {what}" if side and (what := detail(target.mismatch, side)) else ""
+        return f"waits in `{operation}`{passes} ({match_name(target.match, actor.process)})"
+    if isinstance(target, MatchNode):
         which = ""
         if target.kind is CallKind.COLLECTIVE:
-            which = f" ({call_number(target.group, target.sequence, actor.process)})"
+            which = f" ({match_name(target.match, actor.process)})"
         elif target.kind is CallKind.NEW_GROUP and call.members:
             which = f" (of {name_ranks(call.members)})"
         whom = f" for {name_ranks(target.absent)}" if target.absent else ""
@@ -209,7 +206,7 @@ def _in_call(actor: Actor, targets: list[Node]) -> str:
     )
 
 
-def _in_wait(actor: Actor, wait: Wait, others: str) -> str:
+def waiting(actor: Actor, wait: Wait, others: str = "") -> str:
     kind, what = wait.kind, wait.what
     if kind is WaitKind.SLEEP:
         if actor.thread.motion not in (Motion.STILL, Motion.UNKNOWN):

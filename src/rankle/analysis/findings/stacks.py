@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from rankle.analysis.findings import phrases
-from rankle.analysis.graph.nodes import Actor, Node
 from rankle.analysis.graph.solver import WaitGraph
+from rankle.analysis.job.actors import Actor, Node
 from rankle.analysis.job.index import Job
 from rankle.model.interning import Memo
 from rankle.model.report import Stack

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from rankle.analysis.findings import phrases
-from rankle.analysis.graph.nodes import Absentee, Actor
+from rankle.analysis.graph.nodes import QueueNode
 from rankle.analysis.graph.permanence import WayOut
+from rankle.analysis.job.actors import Absentee, Actor
 from rankle.model.escapes import Escape
 from rankle.model.threads import WaitKind
 from rankle.model.wording import duration, listed
@@ -28,6 +29,8 @@ def _words(way: WayOut) -> str:
         return "a call that it waits for may still be under way"
     if isinstance(way.node, Absentee) and way.escape is Escape.STRANGER:
         return "a person or a script may still start the missing rank"
+    if isinstance(way.node, QueueNode):
+        return "the calls may be on separate streams, which cannot be read"
     return f"{phrases.name(way.node)} could not be looked at"
 
 

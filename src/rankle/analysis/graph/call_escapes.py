@@ -1,9 +1,8 @@
 """The ways out of a communication call, other than its peers' answer."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from rankle.analysis.graph.nodes import Actor
-from rankle.frameworks import gloo, horovod
+from rankle.analysis.job.actors import Actor
 from rankle.knowledge import catalog
 from rankle.model.escapes import (
     CLOSED,
@@ -15,7 +14,7 @@ from rankle.model.escapes import (
     only_if,
     timer,
 )
-from rankle.model.snapshot import Collective, Process
+from rankle.model.snapshot import Process
 from rankle.model.threads import Call, CallKind, Motion, Thread
 
 _UNREAD: Escapes = frozenset({Escape.UNWATCHED})
@@ -24,9 +23,8 @@ _SPENT_SECONDS = 30.0
 _STARTED_EARLIER = ("isend", "irecv")
 
 
-def of_recorded(actor: Actor, call: Call, entries: Iterable[Collective]) -> Escapes:
+def of_recorded(actor: Actor, call: Call, limits: Sequence[float | None]) -> Escapes:
     """For a thread that waits for calls which the recorder shows to be unfinished."""
-    limits = [entry.timeout for entry in entries]
     known = [limit for limit in limits if limit is not None]
     escapes = library_timer(min(known)) if len(known) == len(limits) else _of_workers(actor.process)
     if not actor.thread.python and not actor.is_main:
@@ -34,7 +32,7 @@ def of_recorded(actor: Actor, call: Call, entries: Iterable[Collective]) -> Esca
     # `Work.wait` takes a time-out of its own, which cannot be read if it polls.
     polls = actor.thread.motion is not Motion.STILL and not call.polls
     hidden = polls and call.kind is CallKind.PENDING
-    return escapes | (_left(actor.thread) or CLOSED) | only_if(hidden, Escape.UNWATCHED)
+    return escapes | (time_left(actor.thread) or CLOSED) | only_if(hidden, Escape.UNWATCHED)
 
 
 def of_unrecorded(actor: Actor, call: Call) -> Escapes:
@@ -43,7 +41,7 @@ def of_unrecorded(actor: Actor, call: Call) -> Escapes:
     if call.timeout is not None:
         return library_timer(call.timeout)
     if call.kind in (CallKind.COLLECTIVE, CallKind.PENDING):
-        return _of_workers(actor.process) | (_left(actor.thread) or CLOSED)
+        return _of_workers(actor.process) | (time_left(actor.thread) or CLOSED)
     is_exchange = call.kind in (CallKind.SEND, CallKind.RECEIVE)
     if is_exchange and call.operation not in _STARTED_EARLIER:
         calls = actor.process.history.calls if actor.process.history else ()
@@ -54,23 +52,12 @@ def of_unrecorded(actor: Actor, call: Call) -> Escapes:
         if (limit := next(limits, None)) and left and left + quiet + _SPENT_SECONDS >= limit:
             return library_timer(limit)
     # Anyone who can reach the store can set a key.
-    return (_left(actor.thread) or _UNREAD) | only_if(call.kind is CallKind.STORE, Escape.STRANGER)
+    return (time_left(actor.thread) or _UNREAD) | only_if(
+        call.kind is CallKind.STORE, Escape.STRANGER
+    )
 
 
-def of_horovod(actor: Actor) -> Escapes:
-    """A stalled tensor is waited for without end, unless the job has set a limit."""
-    limit = actor.process.settings.get(horovod.STALL_LIMIT, "0")
-    if not (limit.isascii() and limit.isdigit()):
-        return _UNREAD
-    return only_if(0 < int(limit[:9]) < FATAL_SECONDS, Escape.TIMER)
-
-
-def of_horovod_loop(loop: Actor) -> Escapes:
-    """Over Gloo a round has a time-out, which an elastic job catches. Over MPI it has none."""
-    return only_if((_left(loop.thread) or CLOSED) - {Escape.FATAL_TIMER}, Escape.TIMER)
-
-
-def _left(thread: Thread) -> Escapes | None:
+def time_left(thread: Thread) -> Escapes | None:
     """From the deadline of the system call that it sleeps in. None if that shows none."""
     wait = thread.wait
     if wait is None or wait.timeout is None or thread.motion is not Motion.STILL:
@@ -80,6 +67,9 @@ def _left(thread: Thread) -> Escapes | None:
 
 
 def _of_workers(process: Process) -> Escapes:
-    """Gloo's workers carry out the collectives, and keep their time-outs."""
-    limits = (_left(thread) for thread in process.threads if gloo.call_of(thread))
+    """A backend's workers carry out the collectives, and keep their time-outs."""
+    backends = catalog.BACKENDS.values()
+    limits = (
+        time_left(t) for t in process.threads if any(b.is_waiting_worker(t) for b in backends)
+    )
     return CLOSED.union(*filter(None, limits)) or _UNREAD

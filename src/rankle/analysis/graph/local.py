@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from rankle.analysis.graph.nodes import Actor, Node
 from rankle.analysis.graph.solver import Need
+from rankle.analysis.job.actors import Actor, Node
 from rankle.analysis.job.index import Job
 from rankle.knowledge import catalog, cpython, glibc
 from rankle.model.escapes import Escape, Escapes, only_if, timer

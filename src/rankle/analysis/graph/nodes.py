@@ -1,134 +1,52 @@
-"""The kinds of node in the wait-for graph. Each is compared by identity."""
+"""The nodes that threads share."""
 
 from dataclasses import dataclass
-from enum import Enum
-from functools import cached_property
 
-from rankle.knowledge import catalog, glibc
-from rankle.model.snapshot import Process, Role, State
-from rankle.model.threads import Call, CallKind, Frame, Motion, Thread, WaitKind
-
-# The ways in which communication libraries themselves wait.
-_PART_OF_A_CALL = (
-    *(None, WaitKind.NATIVE, WaitKind.SPIN),
-    *(WaitKind.SLEEP, WaitKind.SOCKET, WaitKind.POLL),
-)
+from rankle.analysis.job.actors import Node
+from rankle.analysis.operations.matcher import Match, Mismatch
+from rankle.analysis.operations.table import Queue
+from rankle.model.threads import CallKind
+from rankle.model.wording import name_ranks
 
 
 @dataclass(eq=False)
-class Actor:
-    """A thread."""
+class MatchNode(Node):
+    """A call that needs its members: one node, however many wait in it."""
 
-    process: Process
-    thread: Thread
-    is_main: bool
-
-    @property
-    def rank(self) -> int | None:
-        return self.process.rank
-
-    @property
-    def leads_rank(self) -> bool:
-        return self.is_main and self.process.role is Role.RANK
-
-    @property
-    def halted(self) -> bool:
-        return self.process.state in (State.STOPPED, State.TRACED)
-
-    @property
-    def wait_kind(self) -> WaitKind | None:
-        return self.thread.wait.kind if self.thread.wait else None
-
-    @cached_property
-    def idle(self) -> bool:
-        return not self.leads_rank and not self.halted and catalog.is_idle(self.thread)
-
-    @cached_property
-    def call(self) -> Call | None:
-        return catalog.call_of(self.thread)
-
-    @cached_property
-    def blocked_call(self) -> Call | None:
-        """The call that the thread stayed inside while it was watched."""
-        call, motion, history = self.call, self.thread.motion, self.process.history
-        if call is None or self.halted or self.wait_kind not in _PART_OF_A_CALL:
-            return None
-        if motion in (Motion.STILL, Motion.UNKNOWN) or call.kind is CallKind.RENDEZVOUS:
-            return call
-        recorded = history and not history.advanced and not all(c.finished for c in history.calls)
-        polls = call.polls or call.kind is CallKind.NEW_GROUP or recorded
-        return call if motion is Motion.REPEATING and polls else None
-
-    @cached_property
-    def duty(self) -> str:
-        """The same for the threads that do the same job in different ranks."""
-        if self.thread.python:
-            return self.thread.name or self.thread.python[-1].function
-        entries = glibc.above_runtime(self.thread.native)[-1:]
-        return "".join(glibc.short_name(frame.function) for frame in entries)
-
-    @cached_property
-    def frame(self) -> Frame | None:
-        return catalog.own_frame(self.thread.python)
-
-
-@dataclass(eq=False)
-class Meeting:
-    """A call that needs all its members: one node, however many wait in it."""
-
+    match: Match
     kind: CallKind
     operation: str
-    group: str | None
-    sequence: int | None
     present: tuple[int, ...]
     absent: tuple[int, ...]
+    """Also those that have issued it, and have been stopped or have exited since."""
 
-
-@dataclass(frozen=True)
-class Side:
-    ranks: tuple[int, ...]
-    operation: str
-    detail: str = ""
-    """What it passes, where that is the difference."""
-
-
-class Difference(Enum):
-    OPERATION = "operation"
-    DTYPE = "dtype"
-    SIZE = "size"
-    ROOT = "root"
+    @property
+    def group(self) -> str | None:
+        return self.match.channel.name
 
 
 @dataclass(eq=False)
-class Mismatch:
+class MismatchNode(Node):
     """Calls that have been paired and cannot match."""
 
-    difference: Difference
-    group: str | None
-    sequence: int | None
-    sides: tuple[Side, ...]
-
-
-class Fate(Enum):
-    EXITED = "exited"
-    NEVER_CAME = "never-came"
-    UNSEEN = "unseen"
+    match: Match
+    mismatch: Mismatch
 
 
 @dataclass(eq=False)
-class Absentee:
-    """A rank or a process of which there is no thread to look at."""
+class QueueNode(Node):
+    rank: int
+    queue: Queue
 
-    rank: int | None
-    fate: Fate
-    process: Process | None = None
+    def name(self) -> str:
+        return f"the {self.queue.name} queue of rank {self.rank}"
 
 
 @dataclass(eq=False)
-class Anyone:
+class Anyone(Node):
     """Stands for any one of several ranks, as for a receive from any source."""
 
     ranks: tuple[int, ...]
 
-
-Node = Actor | Meeting | Mismatch | Absentee | Anyone
+    def name(self) -> str:
+        return ("any of " if len(self.ranks) > 1 else "") + name_ranks(self.ranks)

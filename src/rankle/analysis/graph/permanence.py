@@ -9,10 +9,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rankle.analysis.graph.local import NATIVE, OWNERLESS, at_work
-from rankle.analysis.graph.nodes import Absentee, Actor, Anyone, Fate, Node
+from rankle.analysis.graph.nodes import Anyone
 from rankle.analysis.graph.solver import Need, WaitGraph, stuck
+from rankle.analysis.job.actors import Absentee, Actor, Fate, Node
 from rankle.analysis.job.index import Job
-from rankle.frameworks import horovod
 from rankle.knowledge import catalog, cpython, glibc
 from rankle.knowledge.framework import any_named
 from rankle.model.escapes import CLOSED, EXPECTED, SURVIVABLE, Escape, only_if
@@ -50,7 +50,7 @@ class Permanence:
 
     def of(self, nodes: Sequence[Node]) -> Permanent | list[WayOut]:
         """The proof for all these nodes, or what is open to them, nearest first."""
-        if self._job.snapshot.from_files:
+        if any(map(_is_unwatched, nodes)):
             return [WayOut(Escape.UNWATCHED, nodes[0])]
         self._solve(nodes)
         if free := [node for node in nodes if node not in self._stuck]:
@@ -93,6 +93,8 @@ class Permanence:
     def _whole_need(self, node: Node) -> Need[Node] | None:
         if node in self._members:
             return Need(self._members[node], escapes=CLOSED)
+        if _is_unwatched(node):
+            return Need(escapes=frozenset({Escape.UNWATCHED}))
         if (need := self._graph.needs.get(node)) is None:
             return None
         if isinstance(node, Absentee):
@@ -147,7 +149,9 @@ class Permanence:
         helpers += [*self._job.actors_of(process)[:1], *self._children(process)]
         helpers += self._crowd_of(process, "calling", _is_calling)
         calls = process.history.calls if process.history else ()
-        is_pending = any(not call.finished and call.backend != "gloo" for call in calls)
+        is_pending = any(
+            not (c.finished or catalog.backend_named(c.backend).on_host) for c in calls
+        )
         escapes = need.escapes | only_if(is_pending, Escape.IN_FLIGHT)
         calls_back = self._crowd_of(process, "back", lambda a: catalog.may_call_back(a.thread))
         escapes |= only_if(calls_back, Escape.STRANGER)
@@ -251,13 +255,17 @@ class Permanence:
         return self._crowds[key]
 
 
+def _is_unwatched(node: Node) -> bool:
+    return isinstance(node, Actor) and not node.process.was_watched
+
+
 def _is_unknown(actor: Actor) -> bool:
     """Whether it might do anything. A native thread that is parked waits to be given work."""
     thread = actor.thread
     if actor.idle or actor.is_main or thread.python:
         return not actor.idle and (actor.is_main or not thread.is_bounded)
     is_parked = actor.wait_kind is WaitKind.NATIVE and thread.wait and thread.wait.timeout is None
-    return not (is_parked or actor.call or horovod.runs_loop(thread))
+    return not (is_parked or actor.call or catalog.thread_name(thread))
 
 
 def _is_watchdog(actor: Actor) -> bool:

@@ -5,14 +5,9 @@ import itertools
 
 from msgspec.structs import replace
 
-from rankle.analysis.findings.root import Cause
-from rankle.analysis.graph.calls import is_transferring
-from rankle.analysis.graph.nodes import Absentee, Actor, Meeting
+from rankle.analysis.graph.traffic import is_transferring, others_account_for_traffic
+from rankle.analysis.job.actors import Actor
 from rankle.analysis.job.index import Job
-from rankle.frameworks import mpi, torch
-from rankle.frameworks.mpi.rules.waits import others_account_for_traffic
-from rankle.knowledge import cpython
-from rankle.knowledge.framework import any_at
 from rankle.model.snapshot import MAIN_THREAD, Collective, History
 from rankle.model.threads import CallKind, Motion
 from rankle.model.wording import duration
@@ -20,38 +15,6 @@ from rankle.model.wording import duration
 _PACE_ALLOWANCE = 1.5
 _MESSAGES = "messages were exchanged while the job was watched"
 _DATA_CALLS = (CallKind.COLLECTIVE, CallKind.SEND, CallKind.RECEIVE, CallKind.PENDING)
-
-
-def sign_of_health(cause: Cause) -> str | None:
-    """Why the waits that end at this root are no fault, if they are not."""
-    node = cause.root[0]
-    if cause.stuck or isinstance(node, Absentee):
-        return None
-    if any(a.halted or any_at(a.thread.python, torch.AGENT_RENDEZVOUS) for a in cause.actors):
-        return None
-    if _is_starting_up(cause):
-        return "ranks are still importing their libraries, and the others wait for them to join"
-    # When ranks wait for one thread, what the rank's other threads get done is no excuse.
-    concerned = {*cause.actors, *cause.victims} if cause.awaited and cause.actors else None
-    for rank in node.present if isinstance(node, Meeting) else sorted(cause.ranks):
-        if sign := takes_part(cause.job, rank, concerned):
-            return sign
-    # Ranks that have done their work are not held up by one that is still at its own.
-    calls = filter(None, (actor.blocked_call for actor in cause.victims))
-    only_finished = {call.operation for call in calls} == {mpi.FINALIZE}
-    if cause.awaited and not only_finished:
-        return None
-    return next(filter(None, map(_works, cause.actors)), None)
-
-
-def _is_starting_up(cause: Cause) -> bool:
-    """Lightning's rank 0 starts the others only when it is itself ready to meet them."""
-    calls = {call.kind for call in (actor.blocked_call for actor in cause.victims) if call}
-    threads = [actor.thread for actor in cause.actors]
-    importing = all(t.wait is None and cpython.is_importing_library(t.python) for t in threads)
-    # One look can catch a rank in a long native step of an import that its peers show to go on.
-    moving = any(thread.motion in (Motion.MOVING, Motion.LOOPING) for thread in threads)
-    return calls == {CallKind.RENDEZVOUS} and importing and moving
 
 
 def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) -> str | None:
@@ -120,13 +83,3 @@ def usual_pause(history: History) -> float:
 
 def _kind(call: Collective) -> tuple[object, ...]:
     return call.group, call.operation, call.shapes
-
-
-def _works(actor: Actor) -> str | None:
-    """For a thread that no other rank waits for, moving on is progress enough."""
-    if actor.thread.motion in (Motion.STILL, Motion.UNKNOWN):
-        return None
-    if actor.thread.motion is Motion.MOVING and actor.thread.python:
-        return "the code moved on while it was watched, and no rank waits for another"
-    wrote = actor.process.wrote_output
-    return "output was written while it was watched, and no rank waits" if wrote else None

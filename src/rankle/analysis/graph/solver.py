@@ -26,6 +26,8 @@ class Need(Generic[Node]):
     """How it can end without any other node."""
     could_release: Sequence[Node] = field(default=(), kw_only=True)
     """Still others, which keep it from being permanent, and do not change the verdict."""
+    doing: str = field(default="", kw_only=True)
+    """What to say that its thread does, where a framework has better words for that."""
 
     @property
     def may_end_alone(self) -> bool:

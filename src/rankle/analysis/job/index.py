@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from rankle.analysis.graph.nodes import Absentee, Actor, Fate
+from rankle.analysis.job.actors import Absentee, Actor, Fate
+from rankle.analysis.job.inference import with_inferred_waits
 from rankle.analysis.job.links import Links
-from rankle.analysis.operations.matcher import Ledger
 from rankle.model.interning import Memo
 from rankle.model.ranks import Ranks
 from rankle.model.snapshot import DEFAULT_GROUP, Process, Role, Snapshot, State
-from rankle.model.threads import Party
+from rankle.model.threads import Call, Party
 
 _ProcessKey = tuple[str, int]
 
 
 class Job:
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+        self.snapshot = snapshot = with_inferred_waits(snapshot)
         self.ranks: dict[int, Process] = {}
         self._actors: dict[_ProcessKey, dict[int, Actor]] = {}
         self._children: dict[_ProcessKey, list[Process]] = defaultdict(list)
@@ -51,10 +51,6 @@ class Job:
         return any(each.rank is None and next(self.ancestors(each), None) for each in unread)
 
     @cached_property
-    def ledger(self) -> Ledger:
-        return Ledger(self)
-
-    @cached_property
     def links(self) -> Links:
         return Links(self.snapshot.processes)
 
@@ -63,6 +59,25 @@ class Job:
         """The threads on whose progress the job's depends."""
         mains = [actor for actor in self.actors if actor.is_main]
         return [actor for actor in mains if actor.leads_rank] or (mains[:1] * (not self.ranks))
+
+    @cached_property
+    def calls(self) -> dict[int, list[tuple[Actor, Call]]]:
+        """By rank: its threads that stayed inside a call."""
+        found = defaultdict(list)
+        for actor in self.actors:
+            is_rank = actor.rank is not None and self.ranks.get(actor.rank) is actor.process
+            if is_rank and actor.rank is not None and (call := actor.blocked_call):
+                found[actor.rank].append((actor, call))
+        return dict(found)
+
+    @cached_property
+    def was_searched_for(self) -> bool:
+        """Whether processes were looked for, so that it means something if one is missing."""
+        snapshot = self.snapshot
+        if snapshot.processes:
+            return any(process.was_watched for process in snapshot.processes)
+        has_run = snapshot.taken_at or snapshot.interrupted or snapshot.job_status is not None
+        return bool(has_run) or not (snapshot.events or snapshot.gaps)
 
     def actors_of(self, process: Process | None) -> list[Actor]:
         return list(self._actors[process.host, process.pid].values()) if process else []

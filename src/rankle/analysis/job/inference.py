@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from rankle.frameworks import torch
 from rankle.knowledge import catalog, cpython, glibc
 from rankle.knowledge.framework import any_at, any_named
 from rankle.model.snapshot import Process, Snapshot
@@ -23,9 +22,8 @@ _BLOCKED_NATIVELY = (WaitKind.MUTEX, WaitKind.NATIVE, WaitKind.SPIN)
 
 
 def with_inferred_waits(snapshot: Snapshot) -> Snapshot:
-    if not snapshot.from_files:
-        return snapshot
-    return replace(snapshot, processes=tuple(map(_infer, snapshot.processes)))
+    processes = (each if each.was_watched else _infer(each) for each in snapshot.processes)
+    return replace(snapshot, processes=tuple(processes))
 
 
 def _infer(process: Process) -> Process:
@@ -53,12 +51,11 @@ def _wait_on_stack(thread: Thread) -> Wait | None:
     for sites, kind, what in cpython.WAITS_ON_STACK:
         if any_at(innermost, *sites) and not (thread.cpu and kind is not WaitKind.SLEEP):
             return Wait(kind, what, outside=_UNSEEN)
-    if any_at(thread.python[:6], torch.WAITS_FOR_BATCH):
-        return Wait(WaitKind.WORKERS, "a batch from its data loader", outside=_UNSEEN)
+    for known in catalog.STACK_WAITS:
+        if any_at(thread.python[: known.depth], *known.sites):
+            return Wait(known.kind, known.what, outside=_UNSEEN)
     if any_named(top, cpython.TAKES_LOCK):
         return Wait(WaitKind.LOCK, "a Python lock", outside=_UNSEEN)
-    if any_at(innermost, torch.WAITS_FOR_BUILD):
-        return Wait(WaitKind.POLL, "a lock file", outside=_UNSEEN)
     if (how := _blocking(top)) is None:
         return None
     return Wait(how, _UNNAMED.get(how, glibc.caller(thread.native)), outside=_UNSEEN)

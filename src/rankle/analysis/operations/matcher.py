@@ -1,137 +1,203 @@
-"""The ranks' recorded collectives, lined up by group and sequence number."""
+"""Pairs the table's operations. Nothing else decides which calls belong together, or differ."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
 
-from rankle.analysis.graph.nodes import Difference, Mismatch, Side
-from rankle.frameworks import torch
+from rankle.analysis.operations.table import (
+    Channel,
+    Envelope,
+    Lane,
+    Operation,
+    Pairing,
+    Reach,
+    Table,
+)
 from rankle.model.ranks import Ranks
-from rankle.model.snapshot import Collective
-
-if TYPE_CHECKING:
-    from rankle.analysis.job.index import Job
-
-_StreamKey = tuple[str, str]
-"""A group and a backend. A group with two backends numbers their calls apart."""
 
 
-@dataclass(slots=True)
-class Stream:
-    calls: dict[int, Collective] = field(default_factory=dict)
-    last: int = 0
-    renewals: int = 0
+class Aspect(Enum):
+    """The first in which operations differ is the one that is reported."""
+
+    OPERATION = "operation"
+    SEQUENCE = "sequence"
+    DTYPE = "dtype"
+    SHAPE = "shape"
+    SIZE = "size"
+    ROOT = "root"
+
+    def of(self, operation: Operation) -> Hashable:
+        if self is Aspect.OPERATION:
+            return (operation.name, operation.is_implicit) if operation.name else None
+        value: Hashable = getattr(operation.agreed, self.value)
+        return value
 
 
-_NO_CALLS = Stream()
+@dataclass(frozen=True, eq=False)
+class Side:
+    """Members that agree."""
+
+    ranks: tuple[int, ...]
+    operation: Operation
 
 
-class Ledger:
-    def __init__(self, job: "Job") -> None:
-        self._job = job
-        events = job.snapshot.events
-        self._cut_short = {event.rank for event in events if event.kind == "recorder.incomplete"}
-        self._streams: dict[int, dict[_StreamKey, Stream]] = {}
-        for rank, process in job.ranks.items():
-            if process.history is None:
-                continue
-            streams = self._streams[rank] = defaultdict(Stream)
-            for call in process.history.calls:
-                if call.point_to_point:
-                    continue
-                stream = streams[call.group, call.backend]
-                # A group that is destroyed and made again keeps its name and counts from 1.
-                # NCCL's coalesced calls repeat a number too, but they are not the first call.
-                if call.sequence < stream.last or call.sequence == stream.last == 1:
-                    stream.calls, stream.renewals = {}, stream.renewals + 1
-                stream.calls[call.sequence], stream.last = call, call.sequence
+@dataclass(frozen=True, eq=False)
+class Mismatch:
+    aspect: Aspect
+    sides: tuple[Side, ...]
 
-    def knows(self, rank: int) -> bool:
-        """Whether its history is whole, so that a call that is not in it was not made."""
-        return rank in self._streams and rank not in self._cut_short
+    @cached_property
+    def by_size(self) -> list[Side]:
+        """The odd side first, and the usual one last."""
+        return sorted(self.sides, key=lambda side: (len(side.ranks), side.ranks))
 
-    def _stream(self, rank: int, like: Collective) -> Stream:
-        return self._streams.get(rank, {}).get((like.group, like.backend), _NO_CALLS)
-
-    def last(self, rank: int, like: Collective) -> int:
-        """The rank's last sequence number among calls that are numbered with `like`."""
-        return self._stream(rank, like).last
-
-    def counterpart(self, rank: int, call: Collective) -> Collective | None:
-        return self._stream(rank, call).calls.get(call.sequence)
-
-    def unfinished(self, rank: int) -> dict[str, list[Collective]]:
-        """By group, oldest first."""
-        found: dict[str, list[Collective]] = defaultdict(list)
-        for stream in self._streams.get(rank, {}).values():
-            for call in stream.calls.values():
-                if not call.finished:
-                    found[call.group].append(call)
-        return dict(found)
-
-    def groups(self) -> Iterator[tuple[str, dict[int, Stream]]]:
-        """Each group's name, and the calls of those of its members that have made any."""
-        groups: dict[tuple[_StreamKey, Hashable], dict[int, Stream]] = defaultdict(dict)
-        for rank, streams in self._streams.items():
-            for key, stream in streams.items():
-                members = self._job.members(self._job.ranks[rank], key[0])
-                groups[key, (stream.renewals, members and (members[0], len(members)))][rank] = (
-                    stream
-                )
-        return ((key[0], streams) for (key, _), streams in groups.items())
-
-    def mismatches(self) -> Iterator[tuple[Mismatch, dict[int, Collective]]]:
-        """The first in each group, finished or not, with each rank's side of it."""
-        return filter(None, (first_mismatch(streams) for _, streams in self.groups()))
+    @property
+    def is_tie(self) -> bool:
+        return len(self.by_size[0].ranks) == len(self.by_size[-1].ranks)
 
 
-def first_mismatch(streams: Mapping[int, Stream]) -> tuple[Mismatch, dict[int, Collective]] | None:
-    for sequence in _unlike(streams.values()):
-        sides = {rank: s.calls[sequence] for rank, s in streams.items() if sequence in s.calls}
-        if mismatch := compare(sides, {}):
-            return mismatch, sides
+@dataclass(frozen=True, eq=False)
+class Match:
+    """Operations that belong together, and where each member stands."""
+
+    channel: Channel
+    key: Hashable
+    operations: Mapping[int, Operation]
+    members: tuple[int, ...]
+    present: tuple[int, ...]
+    absent: tuple[int, ...]
+    """Their records show that they have not issued it."""
+    unknown: tuple[int, ...]
+    outdated: tuple[int, ...]
+    """Their records lack what others could not have finished without them, so are older."""
+    mismatch: Mismatch | None
+
+    @property
+    def sequence(self) -> int | None:
+        is_numbered = self.channel.pairing is Pairing.ORDER
+        return self.key if is_numbered and isinstance(self.key, int) else None
+
+
+def compare(operations: Mapping[int, Operation]) -> Mismatch | None:
+    """By member: the sides of one call."""
+    distinct = {id(each): each for each in operations.values()}.values()
+    for aspect in Aspect if len(distinct) > 1 else ():
+        if len({aspect.of(each) for each in distinct} - {None}) > 1:
+            sides: dict[Hashable, list[int]] = defaultdict(list)
+            for member, operation in operations.items():
+                sides[aspect.of(operation)].append(member)
+            sides.pop(None, None)
+            return Mismatch(aspect, tuple(Side(Ranks(r), operations[r[0]]) for r in sides.values()))
     return None
 
 
-def _unlike(streams: Iterable[Stream]) -> list[int]:
-    """The numbers at which the calls are not all alike. Alike ranks share their very objects."""
-    distinct = {id(call): call for stream in streams for call in stream.calls.values()}
-    kinds = {(c.sequence, c.operation, c.shapes, c.dtypes) for c in distinct.values()}
-    return sorted(number for number, n in Counter(kind[0] for kind in kinds).items() if n > 1)
+def first_difference(lanes: Mapping[int, Lane]) -> int | None:
+    """The lowest number at which the members' operations cannot match."""
+    distinct = {id(lane): lane for lane in lanes.values()}.values()
+    if len(distinct) < 2:
+        return None
+    kinds = {(o.key, o.name, o.agreed) for lane in distinct for o in lane.operations.values()}
+    unlike = (key for key, count in Counter(kind[0] for kind in kinds).items() if count > 1)
+    numbers = sorted(key for key in unlike if isinstance(key, int))
+    return next((number for number in numbers if compare(_row(lanes, number))), None)
 
 
-def compare(calls: Mapping[int, Collective], roots: Mapping[int, int]) -> Mismatch | None:
-    """`calls` are the ranks' sides of one collective; `roots`, the roots that they name."""
-    first = next(iter(calls.values()))
-    aspects: tuple[tuple[Difference, Callable[[int], Hashable | None]], ...] = (
-        (Difference.OPERATION, lambda rank: calls[rank].operation),
-        (Difference.DTYPE, lambda rank: torch.agreed_dtype(calls[rank])),
-        (Difference.SIZE, lambda rank: torch.agreed_size(calls[rank])),
-        (Difference.ROOT, roots.get),
+def _row(lanes: Mapping[int, Lane], key: Hashable) -> dict[int, Operation]:
+    return {member: each for member, lane in lanes.items() if (each := lane.operations.get(key))}
+
+
+class Matches:
+    """Each match is worked out when it is first asked for: most are long finished."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._known: dict[Hashable, Match] = {}
+
+    def of(self, channel: Channel, key: Hashable) -> Match:
+        if (channel, key) not in self._known:
+            members = channel.members or tuple(self._users.get(channel.key, ()))
+            lanes = {each: lane for each in members if (lane := self.table.lane(each, channel))}
+            self._known[channel, key] = self._match(channel, key, members, lanes)
+        return self._known[channel, key]
+
+    def partners(
+        self, member: int, channel: Channel, envelope: Envelope
+    ) -> Iterator[tuple[int, Operation]]:
+        """The sends that could fill this receive, or the receives that could take this send."""
+        for peer in (channel.members or ()) if envelope.peer is None else (envelope.peer,):
+            lane = self.table.lane(peer, channel)
+            for key, operation in lane.operations.items() if lane else ():
+                if isinstance(key, Envelope) and _fit(envelope, key) and key.peer in (member, None):
+                    yield peer, operation
+
+    @cached_property
+    def numbered(self) -> list[dict[int, Lane]]:
+        """For each channel that pairs by order, the lanes of the members that have used it."""
+        alike: dict[Hashable, dict[int, Lane]] = defaultdict(dict)
+        for member, lanes in self.table.lanes.items():
+            for key, lane in lanes.items():
+                if lane.channel.pairing is Pairing.ORDER:
+                    members = lane.channel.members
+                    alike[key, lane.renewals, members and (members[0], len(members))][member] = lane
+        return list(alike.values())
+
+    @cached_property
+    def mismatches(self) -> list[Match]:
+        """The first on each numbered channel, finished or not."""
+        return [
+            self._match(next(iter(lanes.values())).channel, number, tuple(lanes), lanes)
+            for lanes in self.numbered
+            if (number := first_difference(lanes)) is not None
+        ]
+
+    @cached_property
+    def _users(self) -> dict[Hashable, list[int]]:
+        users = defaultdict(list)
+        for member, lanes in self.table.lanes.items():
+            for key in lanes:
+                users[key].append(member)
+        return users
+
+    def _match(
+        self, channel: Channel, key: Hashable, members: tuple[int, ...], lanes: Mapping[int, Lane]
+    ) -> Match:
+        operations = _row(lanes, key)
+        number = key if channel.pairing is Pairing.ORDER and isinstance(key, int) else None
+        present, lacking, unknown = [], [], []
+        for member in members:
+            lane, reach = lanes.get(member), self.table.reach.get((channel.library, member))
+            vague = () if lane and reach else self.table.vague.get((channel.library, member), ())
+            is_past = lane and number is not None and lane.last >= number
+            if member in operations or is_past or channel.name in vague or None in vague:
+                present.append(member)
+            # A ring that has wrapped may have lost every call of a channel that is seldom used.
+            elif reach is Reach.WHOLE or (reach and lane):
+                lacking.append(member)
+            else:
+                unknown.append(member)
+        needed = _last_shared(map(lanes.__getitem__, operations), number) if lacking else 0
+        outdated = Ranks(m for m in lacking if (lanes[m].last if m in lanes else 0) < needed)
+        absent = Ranks(member for member in lacking if member not in outdated)
+        # With a member still to come, or data flowing, some may be in calls that were issued early.
+        is_settled = channel.pairing is not Pairing.PRESENCE or (
+            len(present) == len(members) and not any(o.is_moving for o in operations.values())
+        )
+        mismatch = compare(operations) if is_settled else None
+        standings = Ranks(present), absent, Ranks(unknown), outdated
+        return Match(channel, key, operations, members, *standings, mismatch)
+
+
+def _fit(one: Envelope, other: Envelope) -> bool:
+    pairs = (one.tag, other.tag), (one.context, other.context)
+    return one.sends != other.sends and all(a == b or None in (a, b) for a, b in pairs)
+
+
+def _last_shared(lanes: Iterable[Lane], number: int | None) -> int:
+    """The last operation before this one that a member could not have finished alone."""
+    distinct = {id(lane): lane for lane in lanes}.values()
+    done = (
+        k for lane in distinct for k, o in lane.operations.items() if o.finished and o.needs_all
     )
-    for difference, aspect in aspects:
-        camps: dict[Hashable, list[int]] = defaultdict(list)
-        for rank in calls:
-            if (value := aspect(rank)) is not None:
-                camps[value].append(rank)
-        if len(camps) > 1:
-            sides = (
-                Side(
-                    Ranks(ranks),
-                    calls[ranks[0]].operation,
-                    _detail(difference, value, calls[ranks[0]]),
-                )
-                for value, ranks in camps.items()
-            )
-            return Mismatch(difference, first.group, first.sequence, tuple(sides))
-    return None
-
-
-def _detail(difference: Difference, value: Hashable, call: Collective) -> str:
-    if difference is Difference.ROOT:
-        return f"root {value}"
-    if difference is Difference.OPERATION:
-        return ""
-    shapes = " ".join(str(list(shape)) for shape in call.shapes[:3])
-    return f"{call.dtypes[0] if call.dtypes else ''} {shapes}".strip()
+    return max((key for key in done if isinstance(key, int) and key < (number or 0)), default=0)

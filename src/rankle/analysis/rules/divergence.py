@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rankle.analysis.findings import phrases
-from rankle.analysis.graph.nodes import Actor
-from rankle.frameworks import lightning
+from rankle.analysis.job.actors import Actor
 from rankle.knowledge import catalog
 from rankle.knowledge.framework import any_at
 from rankle.model.threads import Frame
@@ -28,6 +27,12 @@ class Fork:
         """A loop that only mine is in, and that theirs has come out of below."""
         line = self.loop_only_mine if self.same_branch else None
         return line if line and (self.mine.line or 0) < (self.theirs.line or 0) else None
+
+    @property
+    def loop_left_before_theirs(self) -> int | None:
+        """A loop that only mine is in, and that begins above their line."""
+        line = self.loop_only_mine if self.same_branch else None
+        return line if line and line < (self.theirs.line or 0) else None
 
     @property
     def same_branch(self) -> bool:
@@ -55,8 +60,9 @@ def branch_facts(ranks: Iterable[int], actor: Actor, other: Actor) -> list[str]:
     mine, theirs = actor.thread.python, other.thread.python
     if not theirs:
         return []
-    if any_at(mine, lightning.RANK_ZERO_ONLY) and not any_at(theirs, lightning.RANK_ZERO_ONLY):
-        return [f"{ranks_do(ranks, 'is')} in a function that is marked `rank_zero_only`"]
+    for mark, name in catalog.ONE_RANK_MARKS:
+        if any_at(mine, mark) and not any_at(theirs, mark):
+            return [f"{ranks_do(ranks, 'is')} in a function that is marked `{name}`"]
     shared = {(frame.file, frame.function, frame.guard) for frame in theirs}
     own = [
         frame
@@ -83,8 +89,8 @@ def hidden_advice(actors: Iterable[Actor | None]) -> str | None:
     return next((hidden.advice for hidden in found if hidden), None)
 
 
-def minority(camps: Sequence[Iterable[int]]) -> list[int]:
+def minority(sides: Sequence[Iterable[int]]) -> list[int]:
     """Everyone outside the largest camp; everyone at all if there is no one largest."""
-    sized = sorted((list(camp) for camp in camps), key=len, reverse=True)
+    sized = sorted((list(camp) for camp in sides), key=len, reverse=True)
     tie = len(sized) > 1 and len(sized[0]) == len(sized[1])
     return sorted(rank for camp in sized[0 if tie else 1 :] for rank in camp)

@@ -6,13 +6,25 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from rankle.analysis.findings import phrases
-from rankle.analysis.findings.root import Cause, Explanation
-from rankle.analysis.graph.nodes import Actor
+from rankle.analysis.findings.codes import Code, Section, Trait
+from rankle.analysis.findings.fault import Fault, Words
+from rankle.analysis.graph.roots import Root
+from rankle.analysis.job.actors import Actor
 from rankle.analysis.rules.sinks import FORK_ADVICE
 from rankle.knowledge import cpython, glibc, sanitizers
 from rankle.knowledge.framework import any_at, any_named, site
 from rankle.model.report import Certainty, Verdict
 from rankle.model.threads import Frame, Motion, Thread, WaitKind
+
+FORK_HANDLER = Code(
+    "fork-handler",
+    Section.THREADS,
+    "A thread is blocked in a handler that runs at `fork`.",
+    "Avoid the fork, or the library's threads: `OPENBLAS_NUM_THREADS=1`.",
+    "As a `stall`, the handler may be waiting for work that will end.",
+    traits=Trait.ONE_STACK,
+)
+
 
 _RUNS_PYTHON_HANDLERS = re.compile(r"^(PyOS_(Before|After)Fork|run_at_forkers|os_fork)")
 _CALLS_FORK = re.compile(r"\bos\.fork(pty)?\(\)\s*(:|#|$|[=!]=\s*0\s*:)")
@@ -39,18 +51,18 @@ class _Handler:
         return f"{whose} `{glibc.short_name(self.frame.function)}`"
 
 
-def explain_fork_handler(cause: Cause) -> Explanation | None:
+def name_fork_handler(root: Root) -> Fault | None:
     """The handler may be the root, or wait for a thread of its own process that is."""
-    if any(actor.halted for actor in cause.actors):
+    if any(actor.halted for actor in root.actors):
         return None
     neighbours = [
         victim
-        for victim in cause.victims
-        if not cause.is_cycle and any(victim.process is root.process for root in cause.actors)
+        for victim in root.victims
+        if not root.is_cycle and any(victim.process is each.process for each in root.actors)
     ]
-    for actor in (*cause.actors, *neighbours):
+    for actor in (*root.actors, *neighbours):
         if _is_blocked(actor) and (handler := _handler_of(actor.thread)):
-            return _explain(cause, actor, handler)
+            return _explain(root, actor, handler)
     return None
 
 
@@ -82,7 +94,7 @@ def _forks(frame: Frame) -> bool:
     return any_at([frame], *_FORKING_SITES) or "fork()" in (frame.source or "")
 
 
-def _explain(cause: Cause, actor: Actor, handler: _Handler) -> Explanation:
+def _explain(root: Root, actor: Actor, handler: _Handler) -> Fault:
     thread = actor.thread
     sanitizer = sanitizers.name_in(thread.native[:16])
     in_runtime = sanitizers.runs_own_code(thread.native)
@@ -90,14 +102,16 @@ def _explain(cause: Cause, actor: Actor, handler: _Handler) -> Explanation:
     # OpenBLAS joins its workers, and one that sleeps on has missed the order to stop.
     missed_order = handler.is_blas and all(
         each.thread.motion is Motion.STILL and each.wait_kind is WaitKind.NATIVE
-        for each in cause.actors
+        for each in root.actors
     )
-    is_deadlock = cause.stuck or missed_order or (is_dump and (in_runtime or handler.is_blas))
+    is_deadlock = root.stuck or missed_order or (is_dump and (in_runtime or handler.is_blas))
     headline = f"{phrases.name(actor)} is blocked in `fork`, in {handler.name}"
     headline += f", under {sanitizer}" if in_runtime else ""
-    if actor not in cause.actors and not handler.is_blas:
-        root = next(each for each in cause.actors if each.process is actor.process)
-        headline += f", behind {phrases.thread_name(root)}, which {cause.doing(root)}"
+    if actor not in root.actors and not handler.is_blas:
+        blocker = next(each for each in root.actors if each.process is actor.process)
+        headline += (
+            f", behind {phrases.thread_name(blocker)}, which {phrases.doing(blocker, root.graph)}"
+        )
     facts = list(import_chain(thread.python))
     if in_runtime:
         facts.append("the sanitizer holds its own locks across a fork, and the handler needs one")
@@ -107,19 +121,17 @@ def _explain(cause: Cause, actor: Actor, handler: _Handler) -> Explanation:
     # The line that forked comes before the handler, unless that is the user's too.
     places = [(actor, frame) for frame in (actor.frame, handler.frame) if frame]
     places += [(actor, f) for f in thread.python if _forks(f) and phrases.is_users(f)][:1]
-    return Explanation(
-        "fork-handler",
+    return Fault(
+        FORK_HANDLER,
         Verdict.DEADLOCK if is_deadlock else Verdict.STALL,
-        headline,
-        _advice(cause, actor, handler, in_runtime=in_runtime),
-        cause.ranks,
-        facts,
-        places,
-        Certainty.PROVEN if cause.stuck and not is_dump else Certainty.LIKELY,
+        Words(headline, _advice(root, actor, handler, in_runtime=in_runtime), facts),
+        root.ranks,
+        spots=places,
+        certainty=Certainty.PROVEN if root.stuck and not is_dump else Certainty.LIKELY,
     )
 
 
-def _advice(cause: Cause, actor: Actor, handler: _Handler, *, in_runtime: bool) -> str:
+def _advice(root: Root, actor: Actor, handler: _Handler, *, in_runtime: bool) -> str:
     newer = ", or use the sanitizer of GCC 12 or later"
     newer *= in_runtime and sanitizers.holds_locks_for_fork(actor.thread.native)
     if handler.is_blas:
@@ -130,7 +142,7 @@ def _advice(cause: Cause, actor: Actor, handler: _Handler, *, in_runtime: bool) 
         return (
             f"have the child's handler make a new lock instead of taking the old; or {FORK_ADVICE}"
         )
-    if any(each.wait_kind is WaitKind.GIL for each in cause.actors):
+    if any(each.wait_kind is WaitKind.GIL for each in root.actors):
         return (
             "Python forks with the GIL held, so never take the GIL while holding what the "
             f"handler needs; or {FORK_ADVICE}"

@@ -1,218 +1,157 @@
 """Findings for calls that were paired and cannot match."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 
 from rankle.analysis.findings import phrases
-from rankle.analysis.findings.root import Cause, Explanation
-from rankle.analysis.graph.nodes import Actor, Difference, Mismatch, Side
+from rankle.analysis.findings.codes import Code, Section, Trait
+from rankle.analysis.findings.fault import Fault, Words
+from rankle.analysis.graph.nodes import MismatchNode
+from rankle.analysis.graph.roots import Root
+from rankle.analysis.job.actors import Actor
+from rankle.analysis.operations.matcher import Aspect, Match, Mismatch, Side
 from rankle.analysis.rules.divergence import branch_facts, fork_between, hidden_advice, minority
-from rankle.frameworks import torch
-from rankle.frameworks.torch import parallel as torch_parallel
 from rankle.knowledge import catalog
-from rankle.knowledge.framework import any_at
 from rankle.model.report import Certainty, Verdict
 from rankle.model.snapshot import DEFAULT_GROUP
-from rankle.model.threads import Frame
-from rankle.model.wording import listed, name_ranks, ranks_do
+from rankle.model.wording import name_ranks, ranks_do
 
-ADVICE = {
-    Difference.OPERATION: (
+COLLECTIVE_MISMATCH = Code(
+    "collective-mismatch",
+    Section.CALLS,
+    "Members of a group are in different collectives.",
+    "Have every rank issue the same collectives in the same order.",
+    "Without a recorder, calls that were started early can be paired wrongly. The minority is "
+    "named, and the majority may be the wrong side.",
+    traits=Trait.DISAGREEMENT,
+)
+SIZE_MISMATCH = Code(
+    "size-mismatch",
+    Section.CALLS,
+    "Arguments of one collective must agree, and do not. Results can be wrong in silence.",
+    "Pad or cast the tensors; pass the same root, as a global rank.",
+    "The minority is named, and the majority may be the wrong side.",
+    traits=Trait.DISAGREEMENT,
+)
+DTYPE_MISMATCH = SIZE_MISMATCH.also("dtype-mismatch")
+ROOT_MISMATCH = SIZE_MISMATCH.also("root-mismatch")
+UNEVEN_STEPS = Code(
+    "uneven-steps",
+    Section.CALLS,
+    "Some ranks are still in a loop that the others have left.",
+    "Give every rank as many batches, or use `join`.",
+    "The loop is read from the source, which may have been edited since the job began.",
+    traits=Trait.DISAGREEMENT,
+)
+
+
+_ADVICE = {
+    Aspect.DTYPE: "cast the tensor to one dtype on every rank before the call",
+    Aspect.ROOT: "pass the same `src` or `dst`, as a global rank, on every rank",
+    **dict.fromkeys(
+        (Aspect.OPERATION, Aspect.SEQUENCE),
         "make every rank of the group issue the same collectives in the same order: move the call "
-        "out of the branch that only some ranks take, or agree on the condition first"
+        "out of the branch that only some ranks take, or agree on the condition first",
     ),
-    Difference.SIZE: (
-        "pass the same number of elements on every rank: pad the tensors, or exchange sizes first"
+    **dict.fromkeys(
+        (Aspect.SIZE, Aspect.SHAPE),
+        "pass the same number of elements on every rank: pad the tensors, or exchange sizes first",
     ),
-    Difference.DTYPE: "cast the tensor to one dtype on every rank before the call",
-    Difference.ROOT: "pass the same `src` or `dst`, as a global rank, on every rank",
 }
-EVEN_SIDES = "the sides are equal in number, so either may be the wrong one"
-_UNUSED_ADVICE = (
-    "use every parameter in every step on every rank, or pass `find_unused_parameters=True`; "
-    "and have all ranks agree on `no_sync` and on skipping a `backward`"
-)
-UNEVEN_ADVICE = (
-    "give every rank the same number of steps (drop or pad the last batches), "
-    "or run the loop inside `with model.join():`"
-)
+CODES = {
+    Aspect.OPERATION: COLLECTIVE_MISMATCH,
+    Aspect.SEQUENCE: COLLECTIVE_MISMATCH,
+    Aspect.DTYPE: DTYPE_MISMATCH,
+    Aspect.SHAPE: SIZE_MISMATCH,
+    Aspect.SIZE: SIZE_MISMATCH,
+    Aspect.ROOT: ROOT_MISMATCH,
+}
 
 
-def explain_mismatch(cause: Cause, mismatch: Mismatch) -> Explanation:
-    sides = sorted(mismatch.sides, key=lambda side: (len(side.ranks), side.ranks))
-    actors = {side: _actor_of(cause, side) for side in sides}
-    odd, usual = sides[0], sides[-1]
-    one, other = actors[odd], actors[usual]
-    facts = []
-    suspects = [one, other] if len(odd.ranks) == len(usual.ranks) else [one]
-    if one and other:
-        facts = branch_facts(odd.ranks, one, other)
-        if not facts and (facts := branch_facts(usual.ranks, other, one)):
-            suspects = [other, one]
-    branched = bool(facts)
-    facts += [
-        f"the `{side.operation}` of {name_ranks(side.ranks)} is DistributedDataParallel's own; "
-        "to run a model on some ranks only, call `model.module`"
-        for side, actor in actors.items()
-        if actor and side.operation == "broadcast" and torch.in_data_parallel_step(actor.thread)
-    ]
-    if len(odd.ranks) == len(usual.ranks):
-        facts.append(EVEN_SIDES)
+def plain_mismatch(mismatch: Mismatch, verdict: Verdict) -> Fault:
+    """All that the operations themselves say."""
+    sides = mismatch.by_size
+    shown = [*sides[:2], sides[-1]] if len(sides) > 2 else sides
+    if mismatch.aspect is Aspect.OPERATION:
+        first, *rest = (ranks_do(side.ranks, f"calls `{side.operation.name}`") for side in shown)
+    else:
+        first, *rest = (ranks_do(s.ranks, f"passes {phrases.detail(mismatch, s)}") for s in shown)
+        first += f" to `{sides[0].operation.name}`"
+    words = Words(f"{first} where {' and '.join(rest)}", _ADVICE[mismatch.aspect])
     culprits = minority([side.ranks for side in sides])
+    return Fault(CODES[mismatch.aspect], verdict, words, culprits, is_tie=mismatch.is_tie)
+
+
+def name_mismatch(root: Root, node: MismatchNode) -> Fault:
+    mismatch, channel = node.mismatch, node.match.channel
+    actors = {side: _actor_of(root, side) for side in mismatch.by_size}
+    odd, usual = mismatch.by_size[0], mismatch.by_size[-1]
+    one, other = actors[odd], actors[usual]
+    suspects, branches = [one, other] if mismatch.is_tie else [one], []
+    if one and other:
+        branches = branch_facts(odd.ranks, one, other)
+        if not branches and (branches := branch_facts(usual.ranks, other, one)):
+            suspects = [other, one]
+    own_calls = [
+        f"the `broadcast` of {name_ranks(side.ranks)} is {stepper.name}'s own; {stepper.if_alone}"
+        for side, actor in actors.items()
+        if actor and side.operation.name == "broadcast"
+        if (stepper := catalog.stepper_of(actor.thread))
+    ]
+    fault = plain_mismatch(mismatch, Verdict.DEADLOCK).worded(after=[*branches, *own_calls])
     if uneven := _uneven_steps(odd, usual, actors):
-        return Explanation(
-            "uneven-steps",
-            Verdict.DEADLOCK,
-            uneven,
-            UNEVEN_ADVICE,
-            culprits,
-            facts,
-            (),
-            Certainty.LIKELY,
-        )
-    code, headline = describe_mismatch(mismatch)
-    advice = ADVICE[mismatch.difference]
-    if mismatch.difference is Difference.OPERATION:
-        if one and other and not branched and (skipped := _skipped_reduction(one, other)):
-            facts, advice = [skipped, *facts], _UNUSED_ADVICE
-        advice = hidden_advice(suspects) or advice
-    elif one and other and _from_different_lines(mismatch, one, other):
-        code, headline = "collective-mismatch", f"{headline}, from different lines"
-        advice = hidden_advice(suspects) or ADVICE[Difference.OPERATION]
-    if mismatch.group not in (None, DEFAULT_GROUP):
-        member = cause.job.ranks.get(odd.ranks[0])
-        headline += f", in {phrases.group_name(mismatch.group, member)}"
-    first = _places_of([a for a in suspects[:1] if a and a.rank in culprits])
-    return Explanation(code, Verdict.DEADLOCK, headline, advice, culprits, facts, first)
-
-
-def _skipped_reduction(one: Actor, other: Actor) -> str | None:
-    """In one round of one loop, a rank has got past the `backward` that another still waits in."""
-    for ahead, behind in ((one, other), (other, one)):
-        fork = fork_between(ahead, behind)
-        stepping = [torch.in_data_parallel_step(actor.thread) for actor in (ahead, behind)]
-        if (
-            fork
-            and fork.mine.loops
-            and fork.mine.loops == fork.theirs.loops
-            and stepping == [False, True]
-        ):
-            return (
-                f"{phrases.name(ahead)} has got past {phrases.position(fork.theirs)} "
-                "without DistributedDataParallel reducing all its gradients (inferred)"
-            )
-    return None
-
-
-def explain_crossed_calls(cause: Cause, explanation: Explanation) -> Explanation:
-    """Adds, to a cycle of calls between ranks, what the ranks' places in their code say."""
-    if not all(actor.leads_rank and actor.blocked_call for actor in cause.actors):
-        return explanation
-    if pipeline := _uneven_pipeline(cause):
-        return pipeline
-    everyone = [actor for actor in (*cause.actors, *cause.victims) if actor.leads_rank]
-    camps: dict[Frame | None, list[Actor]] = defaultdict(list)
-    for actor in everyone:
-        camps[actor.frame].append(actor)
-    ordered = sorted(camps.values(), key=len)
-    usual = ordered[-1]
-    for camp in ordered[:-1]:
-        ranks = [actor.rank or 0 for actor in camp]
-        if camp[0] in cause.actors and (facts := branch_facts(ranks, camp[0], usual[0])):
-            return replace(
-                explanation,
-                help=hidden_advice(camp[:1]) or explanation.help,
-                facts=list(dict.fromkeys([*facts, *explanation.facts])),
-                first_places=explanation.first_places or _places_of(camp[:1]),
-            )
-    return replace(explanation, help=hidden_advice(_in_schedules(cause)) or explanation.help)
-
-
-def _in_schedules(cause: Cause) -> list[Actor]:
-    return [a for a in cause.actors if any_at(a.thread.python, torch_parallel.SCHEDULES)]
-
-
-def _uneven_pipeline(cause: Cause) -> Explanation | None:
-    """A schedule pairs its own sends and receives, if every stage is told to do as much."""
-    counts: dict[int, list[int]] = defaultdict(list)
-    for actor in cause.actors:
-        if actor.process.details.get("torch", {}).get("microbatches") and actor.rank is not None:
-            counts[actor.process.details.get("torch", {}).get("microbatches")].append(actor.rank)
-    stepping = _in_schedules(cause)
-    advice = hidden_advice(stepping) or UNEVEN_ADVICE
-    if len(counts) > 1:
-        # The cycle may hold only two neighbours; the stages that wait for it show the usual count.
-        for actor in cause.victims:
-            if (
-                actor.leads_rank
-                and actor.process.details.get("torch", {}).get("microbatches")
-                and actor.rank is not None
-            ):
-                counts[actor.process.details.get("torch", {}).get("microbatches")].append(
-                    actor.rank
-                )
-        camps = sorted(counts.items(), key=lambda camp: len(camp[1]))
-        sides = listed([ranks_do(ranks, f"has {count}") for count, ranks in camps], 3)
-        return Explanation(
-            "microbatch-mismatch",
-            Verdict.DEADLOCK,
-            f"the stages of a pipeline disagree on the number of micro-batches: {sides}",
-            advice,
-            minority(list(counts.values())),
-            [EVEN_SIDES] * (len(camps[-2][1]) == len(camps[-1][1])),
-        )
-    others = [actor for actor in cause.actors if actor not in stepping]
-    forks = [fork_between(stepping[0], actor) for actor in others] if stepping else []
-    if not forks or not all(fork and fork.loop_left_by_them for fork in forks):
-        return None
-    behind, ahead = ([actor.rank or 0 for actor in side] for side in (stepping, others))
-    line = forks[0] and forks[0].loop_left_by_them
-    return Explanation(
-        "uneven-steps",
-        Verdict.DEADLOCK,
-        f"the stages of a pipeline ran uneven numbers of steps: "
-        f"{ranks_do(ahead, f'has left the loop at line {line}')}, "
-        f"and {ranks_do(behind, 'is still in it')}",
-        advice,
-        minority([behind, ahead]),
-        [EVEN_SIDES] * (len(behind) == len(ahead)),
-        at_most=Certainty.LIKELY,
+        fault = fault.worded(headline=uneven, help=uneven_advice())
+        return replace(fault, code=UNEVEN_STEPS, certainty=Certainty.LIKELY)
+    if mismatch.aspect is Aspect.OPERATION:
+        if one and other and not branches:
+            fault = _with_skipped_reduction(fault, one, other)
+        fault = fault.worded(help=hidden_advice(suspects))
+    elif one and other and _from_different_lines(node.match, one, other):
+        advice = hidden_advice(suspects) or _ADVICE[Aspect.OPERATION]
+        fault = fault.worded(headline=f"{fault.words.headline}, from different lines", help=advice)
+        fault = replace(fault, code=COLLECTIVE_MISMATCH)
+    if channel.name not in (None, DEFAULT_GROUP):
+        group = channel.title or phrases.group_name(channel.name, root.job.ranks.get(odd.ranks[0]))
+        fault = fault.worded(headline=f"{fault.words.headline}, in {group}")
+    return replace(
+        fault, spots=[(a, a.frame) for a in suspects[:1] if a and a.rank in fault.culprits]
     )
 
 
-def _from_different_lines(mismatch: Mismatch, one: Actor, other: Actor) -> bool:
+def uneven_advice() -> str:
+    known = (stepper for framework in catalog.FRAMEWORKS for stepper in framework.steppers)
+    return next((stepper.if_uneven for stepper in known), "give every rank as many steps")
+
+
+def _with_skipped_reduction(fault: Fault, one: Actor, other: Actor) -> Fault:
+    """In one round of one loop, a rank has got past the `backward` that another still waits in."""
+    for ahead, behind in ((one, other), (other, one)):
+        fork, stepper = fork_between(ahead, behind), catalog.stepper_of(behind.thread)
+        is_same_round = fork and fork.mine.loops and fork.mine.loops == fork.theirs.loops
+        if fork and is_same_round and stepper and not catalog.stepper_of(ahead.thread):
+            fact = (
+                f"{phrases.name(ahead)} has got past {phrases.position(fork.theirs)} "
+                f"without {stepper.name} reducing all its gradients (inferred)"
+            )
+            return fault.worded(help=stepper.if_skipped, before=[fact])
+    return fault
+
+
+def _from_different_lines(match: Match, one: Actor, other: Actor) -> bool:
     """Calls that only share their name, as when an extra `all_reduce` meets the gradients'."""
     for actor in (one, other):
         calls = actor.process.history.calls if actor.process.history else ()
         # A rank that has issued more since may be anywhere by now.
-        last = next((call for call in reversed(calls) if call.group == mismatch.group), None)
-        if last is None or last.sequence != mismatch.sequence or not actor.frame:
+        last = next((call for call in reversed(calls) if call.group == match.channel.name), None)
+        if last is None or last.sequence != match.sequence or not actor.frame:
             return False
-    stepping = {torch.in_data_parallel_step(actor.thread) for actor in (one, other)}
+    stepping = {catalog.stepper_of(actor.thread) for actor in (one, other)}
     hidden = {catalog.hidden_call(actor.thread.python) for actor in (one, other)}
     return one.frame != other.frame and (len(stepping) > 1 or len(hidden) > 1)
 
 
-def _places_of(actors: Sequence[Actor | None]) -> list[tuple[Actor, Frame]]:
-    return [(actor, actor.frame) for actor in actors if actor and actor.frame]
-
-
-def describe_mismatch(mismatch: Mismatch) -> tuple[str, str]:
-    """Its code and its headline."""
-    sides = sorted(mismatch.sides, key=lambda side: (len(side.ranks), side.ranks))
-    shown = [*sides[:2], sides[-1]] if len(sides) > 2 else sides
-    if mismatch.difference is Difference.OPERATION:
-        first, *rest = (ranks_do(side.ranks, f"calls `{side.operation}`") for side in shown)
-        return "collective-mismatch", f"{first} where {' and '.join(rest)}"
-    first, *rest = (ranks_do(side.ranks, f"passes {side.detail}") for side in shown)
-    headline = f"{first} to `{sides[0].operation}` where {' and '.join(rest)}"
-    return f"{mismatch.difference.value}-mismatch", headline
-
-
-def _actor_of(cause: Cause, side: Side) -> Actor | None:
+def _actor_of(root: Root, side: Side) -> Actor | None:
     ranks = set(side.ranks)
-    return next((a for a in cause.victims if a.rank in ranks and a.thread.python), None)
+    return next((a for a in root.victims if a.rank in ranks and a.thread.python), None)
 
 
 def _uneven_steps(odd: Side, usual: Side, actors: dict[Side, Actor | None]) -> str | None:
@@ -222,8 +161,8 @@ def _uneven_steps(odd: Side, usual: Side, actors: dict[Side, Actor | None]) -> s
         one, other = actors[behind], actors[ahead]
         if one is None or other is None:
             return None
-        stepping = torch.in_data_parallel_step(one.thread)
-        only_one_steps = stepping and not torch.in_data_parallel_step(other.thread)
+        stepping = catalog.stepper_of(one.thread)
+        only_one_steps = stepping and not catalog.stepper_of(other.thread)
         fork = fork_between(one, other)
         if fork and fork.mine.source:
             line = fork.loop_only_mine
@@ -236,11 +175,11 @@ def _uneven_steps(odd: Side, usual: Side, actors: dict[Side, Actor | None]) -> s
             loop = "the training loop"
         else:
             continue
-        step = "DistributedDataParallel's " if stepping else ""
+        step = f"{stepping.name}'s " if stepping else ""
         there = f" at {phrases.position(other.frame)}" if other.frame else ""
         readings.append(
             f"ranks ran uneven numbers of steps: {ranks_do(behind.ranks, f'is still in {loop}')} "
-            f"({step}`{behind.operation}`), and "
-            f"{ranks_do(ahead.ranks, f'has gone on to `{ahead.operation}`')}{there}"
+            f"({step}`{behind.operation.name}`), and "
+            f"{ranks_do(ahead.ranks, f'has gone on to `{ahead.operation.name}`')}{there}"
         )
     return next(iter(readings), None)

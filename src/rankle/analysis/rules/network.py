@@ -4,25 +4,40 @@ A peer's kernel acknowledges what it gets even if the process is hung or stopped
 sent again and again without an answer is the fault of the network, or of the peer's whole host.
 """
 
-import dataclasses
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from rankle.analysis.findings import phrases
-from rankle.analysis.findings.fault import Judged
-from rankle.analysis.graph.nodes import Actor
+from rankle.analysis.findings.codes import Code, Section, Trait
+from rankle.analysis.findings.fault import Basis, Fault, Words
+from rankle.analysis.graph.roots import ranks_of
+from rankle.analysis.job.actors import Actor
 from rankle.analysis.job.index import Job
 from rankle.analysis.job.links import address_of
-from rankle.model.report import Certainty, Finding, Verdict
+from rankle.analysis.rules.absences import NODE_SILENT
+from rankle.analysis.rules.sinks import BLOCKED_ON_SOCKET
+from rankle.knowledge import catalog
+from rankle.model.report import Certainty, Verdict
 from rankle.model.snapshot import Link, Process
 from rankle.model.wording import listed, name_ranks
+
+NETWORK_FAULT = Code(
+    "network-fault",
+    Section.SETUP,
+    "TCP data between two addresses is sent again and again, with no answer.",
+    "Check links, routes, firewalls and MTUs between them.",
+    "If the other end was not seen, its host may be down, or may be no part of the job.",
+    traits=Trait.BLAMES_NETWORK,
+)
+
 
 LOST = 3
 """So many tries in a row take at least 1.4 s, which no passing loss does."""
 _MOST_FACTS = 4
-_NEVER_SENT = ("rank-asleep", "rank-busy", "rank-stopped", "gil-deadlock", "send-receive-cycle")
 
 
 @dataclass(frozen=True)
@@ -34,31 +49,21 @@ class _Loss:
     """The receiver's."""
 
 
-def with_network(job: Job, judged: list[Judged]) -> list[Judged]:
-    """Adds a network fault where it belongs, or says that there is none."""
-    if not (losses := _losses(job)):
-        return [_cleared(job, each) for each in judged[:1]] + judged[1:]
-    fault = Judged(Verdict.STALL, _finding(job, losses))
-    # Calls that cannot match, and a deadlock within one rank, would hang on any network.
-    own = [each for each in judged if each.is_stuck and _stands_alone(each.finding)]
-    if not any(loss.host for loss in losses):
-        own = [each for each in judged if each in own or _is_held_elsewhere(each, losses)]
-    return [*own, fault]
+def lost_data(job: Job) -> Iterator[Fault]:
+    if losses := _losses(job):
+        yield replace(_fault(job, losses), explains=partial(_follows_from, losses))
 
 
-def _stands_alone(finding: Finding) -> bool:
-    is_local = len(finding.culprit_ranks) == 1 and not finding.code.endswith("send-receive")
-    return is_local or finding.code.endswith("-mismatch")
-
-
-def _is_held_elsewhere(judged: Judged, losses: list[_Loss]) -> bool:
-    """A connection to a stranger, such as a metrics server, may be lost beside the real fault."""
-    senders = {loss.sender.rank for loss in losses}
-    finding = judged.finding
-    on_socket = finding.code == "blocked-on-socket" and not senders.isdisjoint(
-        finding.culprit_ranks
-    )
-    return bool(finding.culprit_ranks) and finding.code != "node-silent" and not on_socket
+def _follows_from(losses: list[_Loss], fault: Fault) -> bool:
+    """Calls that cannot match, and a deadlock within one rank, would hang on any network."""
+    is_local = len(fault.culprits) == 1 and not fault.code.has(Trait.AWAITS_DATA)
+    stands_alone = fault.is_stuck and (is_local or fault.code.has(Trait.DISAGREEMENT))
+    if stands_alone or fault.basis is not Basis.WAITS:
+        return False
+    if any(loss.host for loss in losses) or not fault.culprits or fault.code is NODE_SILENT:
+        return True
+    # A connection to a stranger, such as a metrics server, may be lost beside the real fault.
+    return fault.code is BLOCKED_ON_SOCKET and any(x.sender.rank in fault.culprits for x in losses)
 
 
 def _losses(job: Job) -> list[_Loss]:
@@ -98,7 +103,7 @@ def _end(host: str | None, end: str) -> str:
     return address if not host else host if host.endswith(address) else f"{host} ({address})"
 
 
-def _finding(job: Job, losses: list[_Loss]) -> Finding:
+def _fault(job: Job, losses: list[_Loss]) -> Fault:
     losses = [loss for loss in losses if loss.host] or losses
     cut_off: dict[str, set[str]] = defaultdict(set)
     for loss in losses:
@@ -117,24 +122,23 @@ def _finding(job: Job, losses: list[_Loss]) -> Finding:
         facts.append("the other end was not seen: it may be cut off, or its host may be down")
     waiting = [actor for actor in job.leads if actor.rank is not None and actor.blocked_call]
     first = _waiters(job, losses[0].sender, losses[0].link, in_any_call=True)
-    return Finding(
-        code="network-fault",
-        headline=headline,
+    advice = (
+        "check links, routes, firewalls and MTUs between these addresses; TCP keeps trying "
+        "for about 15 min, so the job may go on once that is mended"
+    )
+    return Fault(
+        NETWORK_FAULT,
+        Verdict.STALL,
+        Words(headline, advice, facts),
         certainty=Certainty.PROVEN if is_seen else Certainty.LIKELY,
-        culprit_ranks=(),
-        waiting_ranks=tuple(sorted({a.rank for a in (*waiting, *first) if a.rank is not None})),
-        places=tuple(
-            replace(
-                phrases.place(actor, actor.frame),
-                ranks=(actor.rank,) if actor.rank is not None else (),
-            )
+        basis=Basis.LINKS,
+        waiting=ranks_of([*waiting, *first]),
+        hosts={host for loss in losses for host in (loss.sender.host, loss.host) if host},
+        places=[
+            structs.replace(phrases.place(actor, actor.frame), ranks=tuple(ranks_of([actor])))
             for actor in first[:1]
             if actor.frame
-        ),
-        evidence=tuple(facts),
-        help="check links, routes, firewalls and MTUs between these addresses; TCP keeps trying "
-        "for about 15 min, so the job may go on once that is mended",
-        culprit_hosts=tuple(sorted({h for x in losses for h in (x.sender.host, x.host) if h})),
+        ],
     )
 
 
@@ -148,18 +152,18 @@ def _fact(loss: _Loss) -> str:
     )
 
 
-def _cleared(job: Job, judged: Judged) -> Judged:
-    """Over RDMA, and so with NCCL, idle TCP connections prove nothing."""
-    finding = judged.finding
-    culprits = [job.ranks[rank] for rank in finding.culprit_ranks if rank in job.ranks]
-    if finding.code not in _NEVER_SENT or not culprits or len(job.hosts) < 2:
-        return judged
+def with_clean_network(job: Job, fault: Fault) -> Fault:
+    """Over RDMA, and so for a device's calls, idle TCP connections prove nothing."""
+    culprits = [job.ranks[rank] for rank in fault.culprits if rank in job.ranks]
+    if not (fault.code.has(Trait.SENDS_NOTHING) and culprits) or len(job.hosts) < 2:
+        return fault
+    histories = [each.history.calls if each.history and each.links else () for each in culprits]
     on_tcp = all(
-        each.links and each.history and {call.backend for call in each.history.calls} == {"gloo"}
-        for each in culprits
+        calls and all(catalog.backend_named(c.backend).on_host for c in calls)
+        for calls in histories
     )
     if not on_tcp or any(link.unsent for each in job.ranks.values() for link in each.links):
-        return judged
-    who = name_ranks(finding.culprit_ranks)
+        return fault
+    who = name_ranks(fault.culprits)
     fact = f"the network has lost nothing: no rank has data queued, so {who} never sent"
-    return dataclasses.replace(judged, finding=replace(finding, evidence=(*finding.evidence, fact)))
+    return fault.worded(after=[fact])

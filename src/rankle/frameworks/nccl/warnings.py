@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 
-class Weight(Enum):
+class Gravity(Enum):
     FAULT = "fault"
     """It states what is wrong."""
     SUSPECT = "suspect"
@@ -16,7 +16,7 @@ class Weight(Enum):
 @dataclass(frozen=True)
 class NcclWarning:
     name: str
-    weight: Weight
+    gravity: Gravity
     triggers: tuple[str, ...]
     """Literal text in lower case, by which it is found without the words 'NCCL WARN'."""
     pattern: str
@@ -47,7 +47,7 @@ _RECEIVER = "the receiver prints this, and it does not say which side is wrong"
 WARNINGS = (
     NcclWarning(
         "truncated",
-        Weight.FAULT,
+        Gravity.FAULT,
         ("message truncated",),
         rf"message truncated ?: ?receiving {_SIZES}",
         "ranks disagree on a collective's size or on NCCL's protocol settings: "
@@ -58,7 +58,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "setup-truncated",
-        Weight.FAULT,
+        Gravity.FAULT,
         (),
         rf"message truncated ?: ?received {_SIZES}",
         "ranks disagree while NCCL connects them: "
@@ -69,7 +69,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "ib-size",
-        Weight.FAULT,
+        Gravity.FAULT,
         ("collective mismatch error",),
         r"collective mismatch error,? local size (?P<sent>\d{1,18}) remote (?:size )?"
         r"(?P<expected>\d{1,18})",
@@ -81,7 +81,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "disagreement",
-        Weight.FAULT,
+        Gravity.FAULT,
         (),
         r"message truncated ?: ?receiv|collective mismatch error",
         "ranks disagree on the size of a message that NCCL sent",
@@ -91,7 +91,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "order",
-        Weight.SUSPECT,
+        Gravity.SUSPECT,
         ("mismatched collective detected", "your program may be hanging"),
         r"mismatched collective detected|your program may be hanging",
         "NCCL suspects that ranks issued different collectives",
@@ -101,7 +101,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "versions",
-        Weight.FAULT,
+        Gravity.FAULT,
         ("mismatched nccl version",),
         r"mismatched nccl version detected",
         "ranks have loaded different versions of NCCL",
@@ -110,7 +110,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "duplicate-gpu",
-        Weight.FAULT,
+        Gravity.FAULT,
         ("duplicate gpu detected", "multiple ranks are using the same gpu"),
         r"duplicate gpu detected(?: ?: ?rank (?P<one>\d{1,7}) and rank (?P<other>\d{1,7}))?"
         r"|multiple ranks are using the same gpu",
@@ -121,7 +121,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "rank-count",
-        Weight.FAULT,
+        Gravity.FAULT,
         ("mismatch in rank count", "mismatch in info from procs"),
         r"mismatch in (?:rank count|info) from procs",
         "ranks disagree on how many ranks the communicator has",
@@ -130,7 +130,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "duplicate-rank",
-        Weight.FAULT,
+        Gravity.FAULT,
         ("has already checked in",),
         r"rank (?P<member>\d{1,7}) of \d{1,7} ranks has already checked in",
         "two processes claim to be rank {member} of one communicator",
@@ -139,7 +139,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "no-interface",
-        Weight.FAULT,
+        Gravity.FAULT,
         ("no socket interface found",),
         r"no socket interface found|net/socket ?: no (?:usable listening )?interface found",
         "NCCL found no network interface to use",
@@ -149,7 +149,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "shm",
-        Weight.FAULT,
+        Gravity.FAULT,
         ("/dev/shm/nccl-", "while creating shared memory segment"),
         r"failed to extend /dev/shm(?!.{0,120}error: (?!no ))|posix_fallocate failed ?: no space"
         r"|while creating shared memory segment.{0,200}no space left",
@@ -161,7 +161,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "shm-other",
-        Weight.SUSPECT,
+        Gravity.SUSPECT,
         (),
         r"while (?:creating|attaching to) shared memory segment|failed to extend /dev/shm",
         "NCCL could not set up a segment of shared memory",
@@ -170,7 +170,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "pinned-memory",
-        Weight.SUSPECT,
+        Gravity.SUSPECT,
         ("call to ibv_reg_mr", "call to ibv_create_"),
         r"call to ibv_(?:reg_mr|create_[cq][qp])\w{0,20} failed",
         "NCCL could not register memory with the InfiniBand adapter",
@@ -180,14 +180,14 @@ WARNINGS = (
     ),
     NcclWarning(
         "peer-closed",
-        Weight.CONSEQUENCE,
+        Gravity.CONSEQUENCE,
         ("closed by remote peer",),
         r"connection closed by remote(?: peer)?(?: (?P<peer>[\w.:%-]{1,100}))?",
         "the peer had already exited or aborted",
     ),
     NcclWarning(
         "unreachable",
-        Weight.SUSPECT,
+        Gravity.SUSPECT,
         ("socketstartconnect", "socketpollconnect", "exceeded error retry count"),
         r"connect to (?P<peer>[\w.:%-]{1,100})(?:<\d{1,5}>)? (?:failed|returned)"
         r"|socket(?:start|poll)connect|call to connect (?:failed|timeout)",
@@ -198,7 +198,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "stray-client",
-        Weight.HARMLESS,
+        Gravity.HARMLESS,
         ("wrong magic", "socket magic mismatch"),
         r"wrong magic|socket magic mismatch",
         "something outside the job connected to one of NCCL's ports; that is no rank's fault, but "
@@ -206,14 +206,14 @@ WARNINGS = (
     ),
     NcclWarning(
         "ib-flushed",
-        Weight.CONSEQUENCE,
+        Gravity.CONSEQUENCE,
         (),
         r"got completion.{0,200}?(?:with error |status=(?:\w{1,40}\(|\(\w{1,40}\))?)5\b",
         "the adapter dropped queued work after an earlier error",
     ),
     NcclWarning(
         "ib-retries",
-        Weight.SUSPECT,
+        Gravity.SUSPECT,
         (),
         r"got completion(?: from peer (?P<peer>[\w.:%-]{1,100}))?.{0,200}?"
         r"(?:with error |status=(?:\w{1,40}\(|\(\w{1,40}\))?)12\b",
@@ -225,7 +225,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "ib-completion",
-        Weight.SUSPECT,
+        Gravity.SUSPECT,
         ("got completion ",),
         r"got completion (?:from peer (?P<peer>[\w.:%-]{1,100})|with (?:error|status))",
         "an InfiniBand or RoCE transfer failed",
@@ -234,7 +234,7 @@ WARNINGS = (
     ),
     NcclWarning(
         "ib-fatal",
-        Weight.SUSPECT,
+        Gravity.SUSPECT,
         ("async fatal event",),
         r"async fatal event",
         "an InfiniBand adapter reported a fatal event",
@@ -243,14 +243,14 @@ WARNINGS = (
     ),
     NcclWarning(
         "ib-event",
-        Weight.HARMLESS,
+        Gravity.HARMLESS,
         (),
         r"got (?:non-fatal )?async (?:error )?event",
         "a port changed its state, which NCCL survives unless a transfer then fails",
     ),
     NcclWarning(
         "cuda",
-        Weight.SUSPECT,
+        Gravity.SUSPECT,
         ("cuda failure",),
         r"cuda failure (?:\d{1,5} )?'(?P<error>[^']{1,120})",
         "a CUDA call inside NCCL failed with '{error}'",
@@ -262,14 +262,14 @@ WARNINGS = (
     ),
     NcclWarning(
         "no-infiniband",
-        Weight.HARMLESS,
+        Gravity.HARMLESS,
         ("failed to open libibverbs", "net/ib : no device found"),
         r"failed to open libibverbs|net/ib ?: no device found",
         "NCCL falls back to sockets when there is no InfiniBand",
     ),
     NcclWarning(
         "socket",
-        Weight.CONSEQUENCE,
+        Gravity.CONSEQUENCE,
         (),
         r"socket (?:recv|send) failed|call to (?:recv|send|write|read).{0,120} failed"
         r"|\[(?:proxy )?service[^\]]{0,30}\]|error encountered progressing|proxy call to rank"

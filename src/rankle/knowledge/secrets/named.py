@@ -225,7 +225,14 @@ class _Site:
             end = start + len(rest[0].rstrip()) if rest else end
         elif self._kind == "colon" and text.startswith(" ", end):
             sureness = min(sureness, Telling.IF_ODD)  # A sentence goes on.
+        elif self._link[0] == "=" and sureness is Telling.IF_ODD and _is_long_word(text[start:end]):
+            sureness = Telling.SURELY
         yield from self._if_secret(start, end, sureness)
+
+
+def _is_long_word(value: str) -> bool:
+    """A tokenizer's tokens are shorter."""
+    return len(value) >= 12 and value.isalpha()
 
 
 def _has_digits_and_letters(value: str) -> bool:

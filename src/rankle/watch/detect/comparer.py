@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from rankle.analysis.graph.sources import recorded
 from rankle.analysis.job.index import Job
+from rankle.analysis.job.settings import disagreements
 from rankle.analysis.operations.matcher import compare
-from rankle.analysis.rules.settings import disagreements
 from rankle.collect.describe import bare_process
 from rankle.collect.process.source import with_source
 from rankle.collect.tracking import Tracked, Tracker
@@ -91,9 +92,9 @@ class Comparer:
             call.shapes,
             call.dtypes,
         )
-        if differs and (mismatch := compare({0: first, 1: call}, {})):
+        if differs and (mismatch := compare({0: recorded(first), 1: recorded(call)})):
             # A mistake in a loop would otherwise be reported at every step.
-            kind = mismatch.difference, frozenset([first.place, call.place]), key[1]
+            kind = mismatch.aspect, frozenset([first.place, call.place]), key[1]
             if kind not in self._reported and len(self._reported) < 8:
                 self._reported.add(kind)
                 self._suspects.append((time.monotonic(), sides))

@@ -4,10 +4,13 @@ from collections import defaultdict
 from dataclasses import replace
 
 from rankle.analysis.findings import phrases
-from rankle.analysis.findings.root import Cause, Explanation
-from rankle.analysis.graph.nodes import Actor
+from rankle.analysis.findings.fault import Fault, Words
+from rankle.analysis.graph.roots import Root, ranks_of
+from rankle.analysis.job.actors import Actor
+from rankle.analysis.rules.call_cycles import GROUP_ORDER
+from rankle.analysis.rules.cycles import GIL_DEADLOCK
 from rankle.analysis.rules.divergence import branch_facts, fork_between, minority
-from rankle.analysis.rules.mismatches import EVEN_SIDES
+from rankle.analysis.rules.mismatches import COLLECTIVE_MISMATCH, UNEVEN_STEPS
 from rankle.frameworks import horovod
 from rankle.knowledge import glibc
 from rankle.knowledge.framework import any_at
@@ -18,82 +21,82 @@ from rankle.model.wording import listed, ranks_do
 _Camps = list[tuple[tuple[str | None, str], list[Actor]]]
 
 
-def explain_horovod_cycle(cause: Cause) -> Explanation | None:
-    waiters = [a for a in cause.actors if (call := a.blocked_call) and horovod.is_handle_wait(call)]
-    loops = [actor for actor in cause.actors if horovod.runs_loop(actor.thread)]
+def name_root(root: Root) -> Fault | None:
+    if not root.is_cycle:
+        return None
+    waiters = [a for a in root.actors if (call := a.blocked_call) and horovod.is_handle_wait(call)]
+    loops = [actor for actor in root.actors if horovod.runs_loop(actor.thread)]
     if waiters and loops and loops[0].wait_kind is WaitKind.GIL:
-        return _gil(cause, waiters[0], loops[0])
-    camps: dict[tuple[str | None, str], list[Actor]] = defaultdict(list)
+        return _gil(root, waiters[0], loops[0])
+    sides: dict[tuple[str | None, str], list[Actor]] = defaultdict(list)
     for actor in waiters:
         assert actor.call
-        camps[actor.call.group, actor.call.operation].append(actor)
-    if len(waiters) < len(cause.actors) or len(camps) < 2:
+        sides[actor.call.group, actor.call.operation].append(actor)
+    if len(waiters) < len(root.actors) or len(sides) < 2:
         return None
-    return _different_tensors(sorted(camps.items(), key=lambda camp: len(camp[1])))
+    return _different_tensors(sorted(sides.items(), key=lambda camp: len(camp[1])))
 
 
-def _gil(cause: Cause, waiter: Actor, loop: Actor) -> Explanation:
+def _gil(root: Root, waiter: Actor, loop: Actor) -> Fault:
     frees = any("~" in frame.function or "decref" in frame.function for frame in loop.thread.native)
     frames = glibc.above_runtime(waiter.thread.native)
     spin = next((frame for frame in frames if horovod.SPINS in frame.function), None)
     spinner = phrases.thread_name(waiter) + f" ({waiter.thread.tid})" * waiter.is_main
-    return Explanation(
-        "gil-deadlock",
+    return Fault(
+        GIL_DEADLOCK,
         Verdict.DEADLOCK,
-        f"{phrases.name(waiter)} holds the GIL while waiting for {horovod.LOOP_THREAD}, "
-        f"which needs the GIL{' to free a tensor' * frees}",
-        "upgrade Horovod (0.28.1 does not do this); until then, keep a reference to each tensor "
-        "until the operation after it has finished"
-        if frees
-        else "release the GIL while waiting: `while not hvd.poll(handle): time.sleep(0)`",
-        cause.ranks,
-        [f"{spinner} polls its handle at {phrases.position(spin)}"] if spin else [],
-        [(waiter, waiter.frame)] if waiter.frame else [],
+        Words(
+            f"{phrases.name(waiter)} holds the GIL while waiting for {horovod.LOOP_THREAD}, "
+            f"which needs the GIL{' to free a tensor' * frees}",
+            (
+                "upgrade Horovod (0.28.1 does not do this); until then, keep a reference to each "
+                "tensor until the operation after it has finished"
+                if frees
+                else "release the GIL while waiting: `while not hvd.poll(handle): time.sleep(0)`"
+            ),
+            [f"{spinner} polls its handle at {phrases.position(spin)}"] if spin else [],
+        ),
+        root.ranks,
+        spots=[(waiter, waiter.frame)],
     )
 
 
-def _ranks(actors: list[Actor]) -> list[int]:
-    return [actor.rank for actor in actors if actor.rank is not None]
-
-
-def _different_tensors(camps: _Camps) -> Explanation:
-    (_, odd), (_, usual) = camps[0], camps[-1]
-    several_sets = len({group for (group, _), _ in camps}) > 1
+def _different_tensors(sides: _Camps) -> Fault:
+    (_, odd), (_, usual) = sides[0], sides[-1]
+    several_sets = len({group for (group, _), _ in sides}) > 1
     parts = [
-        ranks_do(_ranks(actors), f"waits for `{name}`" + f" in {group}" * several_sets)
-        for (group, name), actors in (*camps[:-1][:2], camps[-1])
+        ranks_do(ranks_of(actors), f"waits for `{name}`" + f" in {group}" * several_sets)
+        for (group, name), actors in (*sides[:-1][:2], sides[-1])
     ]
-    facts = branch_facts(_ranks(odd), odd[0], usual[0]) or branch_facts(
-        _ranks(usual), usual[0], odd[0]
+    facts = branch_facts(ranks_of(odd), odd[0], usual[0]) or branch_facts(
+        ranks_of(usual), usual[0], odd[0]
     )
-    if any(name.rpartition(".")[2].isdigit() and ".noname." in name for (_, name), _ in camps):
+    if any(name.rpartition(".")[2].isdigit() and ".noname." in name for (_, name), _ in sides):
         facts.append("an unnamed tensor is named by how many operations its rank has submitted")
-    explanation = Explanation(
-        "collective-mismatch",
+    fault = Fault(
+        COLLECTIVE_MISMATCH,
         Verdict.DEADLOCK,
-        f"ranks submitted different tensors to Horovod: {listed(parts, 3)}",
-        "submit the same tensors, under the same names, on every rank: move the call out of the "
-        "branch that only some ranks take",
-        minority([_ranks(actors) for _, actors in camps]),
-        [*facts, *[EVEN_SIDES] * (len(odd) == len(usual))],
+        Words(
+            f"ranks submitted different tensors to Horovod: {listed(parts, 3)}",
+            "submit the same tensors, under the same names, on every rank: move the call out of "
+            "the branch that only some ranks take",
+            facts,
+        ),
+        minority([ranks_of(actors) for _, actors in sides]),
     )
     if several_sets:
-        return replace(
-            explanation,
-            code="group-order",
+        fault = fault.worded(
             headline=f"ranks use their process sets in different orders: {listed(parts, 3)}",
             help="wait for the operations of overlapping process sets in one order on every rank",
-            culprits=[rank for _, actors in camps for rank in _ranks(actors)],
-            facts=facts,
         )
+        everyone = ranks_of(actor for _, actors in sides for actor in actors)
+        return replace(fault, code=GROUP_ORDER, culprits=everyone)
     if _steps_on(odd[0], usual[0]) or _steps_on(usual[0], odd[0]):
-        return replace(
-            explanation,
-            code="uneven-steps",
+        fault = replace(fault, code=UNEVEN_STEPS).worded(
             headline=f"ranks ran uneven numbers of steps: {listed(parts, 3)}",
             help="give every rank the same number of steps, or call `hvd.join()` after the last",
         )
-    return explanation
+    return replace(fault, is_tie=len(odd) == len(usual))
 
 
 def _steps_on(behind: Actor, ahead: Actor) -> bool:

@@ -3,12 +3,14 @@
 from collections import defaultdict
 
 from rankle.analysis.findings.fault import Standing
-from rankle.analysis.job.log import Log, number, quote, ranks_of
+from rankle.analysis.operations.matcher import Aspect
 from rankle.analysis.rules.divergence import minority
+from rankle.analysis.rules.messages import RANK_BEHIND, Log, number, quote, ranks_behind
+from rankle.analysis.rules.mismatches import CODES, COLLECTIVE_MISMATCH
 from rankle.model.report import Certainty, Verdict
 from rankle.model.wording import listed, ranks_do
 
-_MISMATCHES = (("shape", "size"), ("data type", "dtype"), ("root", "root"))
+_MISMATCHES = {"shape": Aspect.SHAPE, "data type": Aspect.DTYPE, "root": Aspect.ROOT}
 _MOST_CAMPS = 200
 
 
@@ -16,11 +18,11 @@ def mismatches(log: Log) -> None:
     if not (events := log["horovod.mismatch"]):
         return
     what = events[0].fields.get("what", "arguments")
-    kind = next((kind for words, kind in _MISMATCHES if words in what.lower()), "collective")
+    aspects = (aspect for words, aspect in _MISMATCHES.items() if words in what.lower())
     log.find(
         Verdict.FAILURE,
-        Standing.CAUSE,
-        f"{kind}-mismatch",
+        Standing.STATED,
+        CODES[next(aspects, Aspect.OPERATION)],
         f"ranks gave Horovod one tensor name with different {what}",
         certainty=Certainty.PROVEN,
         evidence=[
@@ -28,7 +30,7 @@ def mismatches(log: Log) -> None:
             "every rank raises this error, and it does not say which is wrong",
         ],
         help="name each tensor, and print its shape, dtype and device on every rank",
-        waiting=ranks_of(events),
+        waiting=ranks_behind(events),
     )
 
 
@@ -37,25 +39,25 @@ def stalls(log: Log) -> None:
         return
     report = reports[-1]
     rows = [event for event in log["horovod.missing"] if event.source == report.source]
-    camps: dict[frozenset[str], list[int]] = defaultdict(list)
+    sides: dict[frozenset[str], list[int]] = defaultdict(list)
     for row in rows:
-        camps[frozenset(row.fields.get("tensors", "").split())].append(number(row, "member") or 0)
+        sides[frozenset(row.fields.get("tensors", "").split())].append(number(row, "member") or 0)
     facts = [
         ranks_do(ranks, "has not submitted " + listed([f"`{name}`" for name in sorted(names)], 3))
-        for names, ranks in list(camps.items())[:4]
+        for names, ranks in list(sides.items())[:4]
     ]
     facts.append(f"Horovod's coordinator prints this about others ({report.source}:{report.line})")
-    absent = {rank for ranks in camps.values() for rank in ranks}
-    sets = list(filter(None, camps))[:_MOST_CAMPS]
+    absent = {rank for ranks in sides.values() for rank in ranks}
+    sets = list(filter(None, sides))[:_MOST_CAMPS]
     # Of two ranks that are merely late, the later one lacks all that the other lacks.
     if any(one.isdisjoint(other) for one in sets for other in sets):
         is_cut = any("more" in row.fields for row in rows)
-        culprits = minority(list(camps.values()))
+        culprits = minority(list(sides.values()))
         tie = "no side has a majority, so either may be the wrong one"
         log.find(
             Verdict.DEADLOCK,
             log.standing([report]),
-            "collective-mismatch",
+            COLLECTIVE_MISMATCH,
             "ranks submitted different tensors to Horovod, and each waits for the other's",
             certainty=Certainty.POSSIBLE if is_cut else Certainty.LIKELY,
             evidence=[*facts, tie if set(culprits) == absent else ""],
@@ -75,7 +77,7 @@ def stalls(log: Log) -> None:
     log.find(
         Verdict.STALL,
         log.standing([report]),
-        "rank-behind",
+        RANK_BEHIND,
         ranks_do(absent, phrase) if absent else f"some rank {phrase}",
         certainty=Certainty.LIKELY if absent and not is_most else Certainty.POSSIBLE,
         evidence=[*facts, "the warning speaks of deadlock, but a rank that is slow looks the same"],

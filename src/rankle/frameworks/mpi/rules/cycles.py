@@ -1,14 +1,39 @@
 """Findings for cycles that mean something of their own in MPI."""
 
 from rankle.analysis.findings import phrases
-from rankle.analysis.findings.root import Cause, Explanation
-from rankle.analysis.graph.nodes import Actor, Meeting
+from rankle.analysis.findings.codes import Code, Section, Trait
+from rankle.analysis.findings.fault import Fault, Words
+from rankle.analysis.graph.nodes import MatchNode
+from rankle.analysis.graph.roots import Root, ranks_of
+from rankle.analysis.job.actors import Actor
+from rankle.analysis.rules.call_cycles import (
+    GROUP_ORDER,
+    SEND_RECEIVE_CYCLE,
+    UNMATCHED_SEND_RECEIVE,
+    with_branches,
+)
 from rankle.analysis.rules.divergence import branch_facts, minority
+from rankle.analysis.rules.mismatches import COLLECTIVE_MISMATCH
 from rankle.frameworks import mpi
-from rankle.frameworks.mpi.rules.waits import communicator_of, sends_of
+from rankle.frameworks.mpi.rules.calls import LIBRARY, communicator_of, sends_of
 from rankle.model.report import Certainty, Verdict
 from rankle.model.threads import Call, CallKind
 from rankle.model.wording import listed, name_ranks, ranks_do
+
+TAG_MISMATCH = Code(
+    "tag-mismatch",
+    Section.CALLS,
+    "An MPI send and its receive have different tags.",
+    "Use one tag.",
+    traits=Trait.DISAGREEMENT,
+)
+FINALIZED_EARLY = Code(
+    "finalized-early",
+    Section.CALLS,
+    "A rank is in `MPI_Finalize` while others wait for it.",
+    "Find why its script ended; `python -m mpi4py` makes an exception end the job.",
+)
+
 
 _Calls = dict[Actor, Call]
 _PAIRING = (
@@ -24,51 +49,50 @@ _LEAVING = (
 )
 
 
-def explain_mpi_cycle(cause: Cause) -> Explanation | None:
-    calls = {a: call for a in cause.actors if (call := a.blocked_call) and call.library}
-    if len(calls) < len(cause.actors):
+def name_root(root: Root) -> Fault | None:
+    calls = {a: call for a in root.actors if (call := a.blocked_call) and call.library == LIBRARY}
+    if not root.is_cycle or len(calls) < len(root.actors):
         return None
     finalised = [actor for actor, call in calls.items() if call.operation == mpi.FINALIZE]
     waiting = {actor: call for actor, call in calls.items() if actor not in finalised}
     if not waiting:
         return None
-    return (
-        _left_early(cause, waiting, finalised)
-        or _unread_peers(waiting, len(cause.ranks))
+    fault = (
+        _left_early(root, waiting, finalised)
+        or _unread_peers(waiting, len(root.ranks))
         or _tags(waiting)
-        or _exchanges(cause, waiting)
-        or _communicators(cause)
+        or _exchanges(root, waiting)
+        or _communicators(root)
     )
-
-
-def _ranks(actors: _Calls | list[Actor]) -> set[int]:
-    return {actor.rank for actor in actors if actor.rank is not None}
+    return fault and with_branches(root, fault)
 
 
 def _operations(calls: _Calls) -> str:
     return listed(sorted({f"`{call.operation}`" for call in calls.values()}))
 
 
-def _left_early(cause: Cause, waiting: _Calls, finalised: list[Actor]) -> Explanation | None:
-    gone = _ranks(finalised)
+def _left_early(root: Root, waiting: _Calls, finalised: list[Actor]) -> Fault | None:
+    gone = ranks_of(finalised)
     lone = len(waiting) == len(gone) == 1
     for waiter, call in waiting.items():
-        meeting = next((n for n in cause.graph.blamed_by(waiter) if isinstance(n, Meeting)), None)
+        meeting = next((n for n in root.graph.blamed_by(waiter) if isinstance(n, MatchNode)), None)
         missed = gone if lone else gone & set(meeting.absent if meeting else [call.peer])
         if not missed:
             continue
         leaver = next(actor for actor in finalised if actor.rank in missed)
         waiters = meeting.present if meeting else [waiter.rank or 0]
         if meeting and len(missed) > len(waiters):
-            return Explanation(
-                "collective-mismatch",
+            return Fault(
+                COLLECTIVE_MISMATCH,
                 Verdict.DEADLOCK,
-                f"{ranks_do(waiters, f'calls `{call.operation}`')} where "
-                f"{ranks_do(missed, f'has gone on to `{mpi.FINALIZE}`')}",
-                "make every rank of the communicator issue the same collectives; "
-                "if the others should not have ended, look in their output for an exception",
+                Words(
+                    f"{ranks_do(waiters, f'calls `{call.operation}`')} where "
+                    f"{ranks_do(missed, f'has gone on to `{mpi.FINALIZE}`')}",
+                    "make every rank of the communicator issue the same collectives; "
+                    "if the others should not have ended, look in their output for an exception",
+                    _guards(waiter),
+                ),
                 waiters,
-                _guards(waiter),
             )
         facts = _guards(leaver)
         if not leaver.thread.python:
@@ -76,10 +100,10 @@ def _left_early(cause: Cause, waiting: _Calls, finalised: list[Actor]) -> Explan
             facts.append(f"{ended}, by returning, `sys.exit` or an exception: see the job's output")
         if call.kind is CallKind.RECEIVE and call.tag is not None:
             facts.append("a small message sent with another tag would leave the same picture")
-        waits = f"waits in `{call.operation}`" if meeting else cause.doing(waiter)
+        waits = f"waits in `{call.operation}`" if meeting else phrases.doing(waiter, root.graph)
         headline = f"{ranks_do(missed, f'has called `{mpi.FINALIZE}`')}, while "
         headline += ranks_do(waiters, waits)
-        return Explanation("finalized-early", Verdict.DEADLOCK, headline, _LEAVING, missed, facts)
+        return Fault(FINALIZED_EARLY, Verdict.DEADLOCK, Words(headline, _LEAVING, facts), missed)
     return None
 
 
@@ -90,7 +114,7 @@ def _guards(actor: Actor) -> list[str]:
     return [f"{phrases.name(actor)} is under `{frame.guard}`, at {phrases.position(frame)}"]
 
 
-def _unread_peers(waiting: _Calls, size: int) -> Explanation | None:
+def _unread_peers(waiting: _Calls, size: int) -> Fault | None:
     """A call with unread peers seems to wait for every rank, and draws them all into the cycle."""
     unread = {
         actor: call
@@ -100,24 +124,26 @@ def _unread_peers(waiting: _Calls, size: int) -> Explanation | None:
     }
     if not unread:
         return None
-    code = "send-receive-cycle" if len(unread) > 1 else "unmatched-send-receive"
+    code = SEND_RECEIVE_CYCLE if len(unread) > 1 else UNMATCHED_SEND_RECEIVE
     advice = _PAIRING
     if all(call.kind is CallKind.COLLECTIVE for call in waiting.values()):
-        code, advice = "collective-mismatch", _SAME_COLLECTIVES
-    culprits = _ranks(waiting) if size <= 2 else _ranks(unread) if len(unread) == 1 else set()
-    waits = ranks_do(_ranks(unread), f"waits in {_operations(unread)}")
-    return Explanation(
+        code, advice = COLLECTIVE_MISMATCH, _SAME_COLLECTIVES
+    culprits = ranks_of(waiting) if size <= 2 else ranks_of(unread) if len(unread) == 1 else set()
+    waits = ranks_do(ranks_of(unread), f"waits in {_operations(unread)}")
+    return Fault(
         code,
         Verdict.DEADLOCK,
-        f"{waits}, and every rank that could answer is blocked",
-        advice,
+        Words(
+            f"{waits}, and every rank that could answer is blocked",
+            advice,
+            ["the peers of these calls could not be read, so the cycle among them is unknown"],
+        ),
         culprits,
-        ["the peers of these calls could not be read, so the cycle among them is unknown"],
-        [(actor, actor.frame) for actor in unread if actor.frame],
+        spots=[(actor, actor.frame) for actor in unread],
     )
 
 
-def _tags(waiting: _Calls) -> Explanation | None:
+def _tags(waiting: _Calls) -> Fault | None:
     for sender, send in waiting.items():
         dest, tag = sends_of(send) or (None, None)
         for receiver, receive in waiting.items() if dest is not None else ():
@@ -128,52 +154,60 @@ def _tags(waiting: _Calls) -> Explanation | None:
             if communicator_of(send) != communicator_of(receive):
                 headline = f"{who} sends to {whom} on group {send.group}, where {whom} receives "
                 headline += f"on another, {receive.group}"
-                code = "unmatched-send-receive"
+                code = UNMATCHED_SEND_RECEIVE
             elif None not in (tag, receive.tag) and tag != receive.tag:
                 headline = f"{who} sends to {whom} with tag {tag}, where {whom} expects tag "
-                code, headline = "tag-mismatch", headline + str(receive.tag)
+                code, headline = TAG_MISMATCH, headline + str(receive.tag)
             else:
                 continue
             advice = "pass the same tag and communicator on both sides, in the same order"
-            return Explanation(code, Verdict.DEADLOCK, headline, advice, _ranks(waiting))
+            return Fault(code, Verdict.DEADLOCK, Words(headline, advice), ranks_of(waiting))
     return None
 
 
-def _exchanges(cause: Cause, waiting: _Calls) -> Explanation | None:
+def _exchanges(root: Root, waiting: _Calls) -> Fault | None:
     exchanging = {a: call for a, call in waiting.items() if call.kind is not CallKind.COLLECTIVE}
     if not exchanging:
         return None
     vague = any(call.any_source for call in exchanging.values())
-    ranks, first = _ranks(exchanging), next(iter(exchanging))
-    places = [(actor, actor.frame) for actor in exchanging if actor.frame]
+    ranks, first = ranks_of(exchanging), next(iter(exchanging))
+    places = [(actor, actor.frame) for actor in exchanging]
     facts = []
     if all(call.kind is CallKind.SEND for call in exchanging.values()):
         facts.append("a send waits for its receive, unless the message is small enough to buffer")
     if len(ranks) > 1 and (vague or len(exchanging) == len(waiting)):
         headline = f"{name_ranks(ranks)} wait for each other in {_operations(exchanging)}"
         # Any rank could answer a receive from any source, but none of them is the one at fault.
-        limit = Certainty.LIKELY if vague and len(cause.ranks) > 2 else Certainty.PROVEN
-        return Explanation(
-            "send-receive-cycle", Verdict.DEADLOCK, headline, _PAIRING, ranks, facts, places, limit
+        limit = Certainty.LIKELY if vague and len(root.ranks) > 2 else Certainty.PROVEN
+        return Fault(
+            SEND_RECEIVE_CYCLE,
+            Verdict.DEADLOCK,
+            Words(headline, _PAIRING, facts),
+            ranks,
+            spots=places,
+            certainty=limit,
         )
     other = next((actor for actor in waiting if actor not in exchanging), None)
     facts += branch_facts(ranks, first, other) if other else []
-    ended = len(cause.ranks) > 1 and len(waiting) == 1
+    ended = len(root.ranks) > 1 and len(waiting) == 1
     rest = f"has called `{mpi.FINALIZE}`" if ended else "is blocked"
-    return Explanation(
-        "unmatched-send-receive",
+    return Fault(
+        UNMATCHED_SEND_RECEIVE,
         Verdict.DEADLOCK,
-        f"{phrases.name(first)} {cause.doing(first)}, and every rank that could answer {rest}",
-        _LEAVING if ended else _PAIRING,
-        ranks if vague else _ranks(waiting),
-        facts,
-        places,
+        Words(
+            f"{phrases.name(first)} {phrases.doing(first, root.graph)}, and every rank that could "
+            f"answer {rest}",
+            _LEAVING if ended else _PAIRING,
+            facts,
+        ),
+        ranks if vague else ranks_of(waiting),
+        spots=places,
     )
 
 
-def _communicators(cause: Cause) -> Explanation | None:
+def _communicators(root: Root) -> Fault | None:
     """The same ranks, on a communicator and on its duplicate, disagree rather than form a ring."""
-    meetings = sorted((n for n in cause.root if isinstance(n, Meeting)), key=lambda m: m.present)
+    meetings = sorted((n for n in root.nodes if isinstance(n, MatchNode)), key=lambda m: m.present)
     everyone = {frozenset((*each.present, *each.absent)) for each in meetings}
     if len({each.group for each in meetings}) < 2 or len(everyone) > 1:
         return None
@@ -181,10 +215,9 @@ def _communicators(cause: Cause) -> Explanation | None:
         ranks_do(each.present, f"is in `{each.operation}` on {phrases.group_name(each.group)}")
         for each in meetings
     ]
-    return Explanation(
-        "group-order",
+    return Fault(
+        GROUP_ORDER,
         Verdict.DEADLOCK,
-        f"ranks use different communicators: {listed(parts, 3)}",
-        _SAME_COLLECTIVES,
+        Words(f"ranks use different communicators: {listed(parts, 3)}", _SAME_COLLECTIVES),
         minority(list({each.present for each in meetings})),
     )

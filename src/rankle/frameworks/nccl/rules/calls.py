@@ -3,12 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from rankle.analysis.findings.codes import Code, Section, Trait
 from rankle.analysis.findings.fault import Standing
-from rankle.analysis.job.log import Log, number, ranks_of, writers
-from rankle.analysis.logs.camps import disagreement
+from rankle.analysis.operations.matcher import compare
+from rankle.analysis.operations.table import Agreed, Operation
+from rankle.analysis.rules.logged_mismatches import disagreement, value_of
+from rankle.analysis.rules.messages import Log, number, ranks_behind, writers
 from rankle.frameworks.nccl import DATA_TYPES
 from rankle.model.events import Event
 from rankle.model.report import Certainty, Verdict
+
+INIT_UNFINISHED = Code(
+    "init-unfinished",
+    Section.LATE,
+    "Ranks began to set up an NCCL communicator, and none finished.",
+    "Take the stacks of the ranks that did not begin.",
+    "The log may simply end there.",
+    traits=Trait.UNEXPLAINED_HANG,
+)
+
 
 _Stream = tuple[str, str, str | None]
 
@@ -49,15 +62,17 @@ def mismatched_calls(log: Log) -> None:
 def _compare(log: Log, index: int, row: list[Event]) -> bool:
     is_ranked = all(event.rank is not None for event in row)
     by_member = {(event.rank or 0) if is_ranked else n: event for n, event in enumerate(row)}
-    if not (found := disagreement({member: _call(event) for member, event in by_member.items()})):
+    if not (mismatch := compare({n: _call(by_member[n]) for n in sorted(by_member)})):
         return False
-    headline, culprits, everyone, caveat = found.judge({member: member for member in by_member})
+    found = disagreement(mismatch, {member: member for member in by_member})
+    aspect, headline = mismatch.aspect.value, found.headline
     sides = [
-        f"{writers([by_member[member] for member in camp])} logged {found.aspect} {value}"
-        for value, camp in found.camps.items()
+        f"{writers([by_member[member] for member in side.ranks])} logged {aspect} "
+        f"{value_of(mismatch, side)}"
+        for side in mismatch.sides
     ]
     if not is_ranked:
-        headline = f"ranks disagree on the {found.aspect} of a collective: {'; '.join(sides[:3])}"
+        headline = f"ranks disagree on the {aspect} of a collective: {'; '.join(sides[:3])}"
     log.find(
         Verdict.DEADLOCK,
         log.standing([*row, *log["torch.timeout"]]),
@@ -68,24 +83,20 @@ def _compare(log: Log, index: int, row: list[Event]) -> bool:
             f"it is collective {index} of the communicator, counting NCCL's lines "
             f"({row[0].source}:{row[0].line})",
             *sides[:4],
-            caveat,
+            found.caveat,
         ],
         help=found.help,
-        culprits=culprits if is_ranked else (),
-        waiting=everyone if is_ranked else (),
+        culprits=found.culprits if is_ranked else (),
+        waiting=found.everyone if is_ranked else (),
     )
     return True
 
 
-def _call(event: Event) -> dict[str, str | None]:
-    code = number(event, "dtype") or 0
-    operation = event.fields.get("operation")
-    return {
-        "operation": operation,
-        "size": event.fields.get("elements"),
-        "dtype": DATA_TYPES[code] if 0 <= code < len(DATA_TYPES) else f"type {code}",
-        "root": event.fields.get("root") if operation in ("Broadcast", "Reduce") else None,
-    }
+def _call(event: Event) -> Operation:
+    code, name = number(event, "dtype") or 0, event.fields.get("operation", "")
+    dtype = DATA_TYPES[code] if 0 <= code < len(DATA_TYPES) else f"type {code}"
+    root = event.fields.get("root") if name in ("Broadcast", "Reduce") else None
+    return Operation(name, agreed=Agreed(dtype=dtype, size=event.fields.get("elements"), root=root))
 
 
 def uneven_calls(log: Log) -> None:
@@ -121,11 +132,11 @@ def unfinished_init(log: Log) -> None:
     log.find(
         Verdict.INCONCLUSIVE,
         Standing.LEAD,
-        "init-unfinished",
+        INIT_UNFINISHED,
         f"{came} of {size} ranks began to set up an NCCL communicator, and none finished",
         certainty=Certainty.POSSIBLE,
         evidence=[f"{writers(events)} logged `Init START` and no `Init COMPLETE`"],
         help=advice,
-        waiting=ranks_of(events),
+        waiting=ranks_behind(events),
     )
     log.gap("the ranks' stacks", "the log only ends", "run `rankle attach PID` while it hangs")

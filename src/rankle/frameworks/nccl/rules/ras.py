@@ -2,11 +2,19 @@
 
 from collections import defaultdict
 
+from rankle.analysis.findings.codes import Code, Section
 from rankle.analysis.findings.fault import Standing
-from rankle.analysis.job.log import Log, members, number
+from rankle.analysis.rules.messages import RANK_BEHIND, Log, members, number
 from rankle.model.events import Event
 from rankle.model.report import Certainty, Verdict
 from rankle.model.wording import listed, ranks_do
+
+RANK_UNRESPONSIVE = Code(
+    "rank-unresponsive",
+    Section.LATE,
+    "NCCL's RAS gets no answer from a process.",
+    "See whether the process exists, and read `dmesg` on its host.",
+)
 
 
 def _is_world(event: Event) -> bool:
@@ -27,7 +35,7 @@ def silent_processes(log: Log) -> None:
     log.find(
         Verdict.DEADLOCK if is_dead else Verdict.STALL,
         log.standing(log["torch.timeout"]),
-        "rank-unresponsive",
+        RANK_UNRESPONSIVE,
         ranks_do(ranks, phrase) if ranks else f"{one} {phrase}",
         certainty=Certainty.LIKELY,
         evidence=[
@@ -66,7 +74,7 @@ def lagging_ranks(log: Log) -> None:
         log.find(
             Verdict.STALL,
             log.standing(log["torch.timeout"]),
-            "rank-behind",
+            RANK_BEHIND,
             headline,
             certainty=Certainty.LIKELY,
             evidence=[
@@ -84,7 +92,7 @@ def lagging_ranks(log: Log) -> None:
         log.find(
             Verdict.INCONCLUSIVE,
             Standing.LEAD,
-            "rank-behind",
+            RANK_BEHIND,
             f"at one moment, {headline}",
             certainty=Certainty.POSSIBLE,
             evidence=["one such report is normal in a running job"],

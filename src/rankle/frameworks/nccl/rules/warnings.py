@@ -2,33 +2,73 @@
 
 from collections import defaultdict
 
+from rankle.analysis.findings.codes import DECLARED, Code, Section
 from rankle.analysis.findings.fault import Standing
 from rankle.analysis.job.links import is_loopback
-from rankle.analysis.job.log import Log, number, quote, ranks_of
-from rankle.frameworks.nccl.warnings import BY_NAME, SLICE_SIZES, NcclWarning, Weight
+from rankle.analysis.rules.connections import WRONG_INTERFACE
+from rankle.analysis.rules.messages import Log, number, quote, ranks_behind
+from rankle.frameworks.nccl.warnings import BY_NAME, SLICE_SIZES, Gravity, NcclWarning
 from rankle.model.events import Event
 from rankle.model.report import Certainty, Verdict
 
+NETWORK_ERROR = Code(
+    "network-error",
+    Section.SETUP,
+    "A transfer of NCCL's failed.",
+    "Check the adapter and the link of both hosts.",
+    "A peer that has exited gives the same errors.",
+)
+VERSION_MISMATCH = Code(
+    "version-mismatch",
+    Section.SETUP,
+    "Ranks disagreed while NCCL connected them.",
+    "Use the same releases and settings on every node.",
+)
+SETUP_MISMATCH = VERSION_MISMATCH.also("setup-mismatch")
+WORLD_SIZE_MISMATCH = VERSION_MISMATCH.also("world-size-mismatch")
+DUPLICATE_GPU = Code(
+    "duplicate-gpu",
+    Section.SETUP,
+    "Two processes claim one GPU or one rank.",
+    "Choose the device by the local rank; give each process its own rank.",
+)
+DUPLICATE_RANK = DUPLICATE_GPU.also("duplicate-rank")
+SHARED_MEMORY_FULL = Code(
+    "shared-memory-full",
+    Section.SETUP,
+    "NCCL could not get its segment in `/dev/shm`.",
+    "Enlarge it: `--shm-size`, or `--ipc=host`.",
+)
+SHARED_MEMORY_FAILED = SHARED_MEMORY_FULL.also("shared-memory-failed")
+CUDA_ERROR = Code(
+    "cuda-error",
+    Section.SETUP,
+    "A CUDA call failed inside NCCL, or a warning that Rankle does not know ended a call.",
+    "Start from that message, with `NCCL_DEBUG=INFO`.",
+    "CUDA reports an earlier kernel's fault at whichever call comes next.",
+)
+NCCL_ERROR = CUDA_ERROR.also("nccl-error")
 
-def warnings(log: Log, weight: Weight) -> dict[NcclWarning, list[Event]]:
+
+def warnings(log: Log, gravity: Gravity) -> dict[NcclWarning, list[Event]]:
     """In the order in which they first stand."""
     found: dict[NcclWarning, list[Event]] = defaultdict(list)
     for event in log["nccl.warning"]:
-        if (known := BY_NAME.get(event.fields.get("name", ""))) and known.weight is weight:
+        if (known := BY_NAME.get(event.fields.get("name", ""))) and known.gravity is gravity:
             found[known].append(event)
     return found
 
 
 def stated_faults(log: Log) -> None:
     codes = set()
-    for warning, events in warnings(log, Weight.FAULT).items():
+    for warning, events in warnings(log, Gravity.FAULT).items():
         if warning.code not in codes:
             codes.add(warning.code)
-            _report(log, warning, events, Standing.CAUSE, Certainty.PROVEN)
+            _report(log, warning, events, Standing.STATED, Certainty.PROVEN)
 
 
 def suspected_faults(log: Log) -> None:
-    for warning, events in list(warnings(log, Weight.SUSPECT).items())[:4]:
+    for warning, events in list(warnings(log, Gravity.SUSPECT).items())[:4]:
         if log.is_explained:
             log.note(f"probably a consequence: {quote(events)}")
         elif warning.name == "order":
@@ -53,19 +93,19 @@ def _report(
     certainty: Certainty,
     verdict: Verdict = Verdict.FAILURE,
 ) -> None:
-    first, code = events[0], warning.code
+    first, code = events[0], DECLARED[warning.code]
     headline = warning.meaning.format_map(defaultdict(lambda: "?", first.fields))
     facts = [quote(events), warning.caveat, _protocols(first)]
     if peer := first.fields.get("peer"):
         headline += f" (the peer is {peer})"
         if warning.name == "unreachable" and is_loopback(peer):
-            code = "wrong-interface"
+            code = WRONG_INTERFACE
             facts.append("that is a loopback address, which cannot reach another host")
-    culprits = ranks_of(events) if warning.is_local else set()
+    culprits = ranks_behind(events) if warning.is_local else set()
     pair = {number(first, "one"), number(first, "other")}
     if None not in pair:
         facts.append("those ranks are numbered within the communicator")
-        culprits = ranks_of(events) if ranks_of(events) == pair else set()
+        culprits = ranks_behind(events) if ranks_behind(events) == pair else set()
     if first.rank is None and (device := first.fields.get("device")):
         facts.append(f"the `[{device}]` in NCCL's lines is a CUDA device, not a rank")
     log.find(
@@ -96,14 +136,14 @@ def unlisted_errors(log: Log) -> None:
         return
     unwound = {event.writer for event in log["nccl.unwound"]}
     fatal = [event for event in events if event.writer in unwound]
-    if not fatal or warnings(log, Weight.CONSEQUENCE):
+    if not fatal or warnings(log, Gravity.CONSEQUENCE):
         for event in list({event.fields.get("gist"): event for event in events}.values())[:3]:
             log.note(f"a warning that Rankle cannot judge: {quote([event])}")
         return
     log.find(
         Verdict.FAILURE,
         log.standing(fatal),
-        "nccl-error",
+        NCCL_ERROR,
         f"a call into NCCL failed with `{fatal[0].text[:120]}`",
         certainty=Certainty.POSSIBLE,
         evidence=[quote(fatal[:1]), "the `file:line -> code` lines after it are the same error"],

@@ -1,21 +1,44 @@
 """Findings for the data races that ThreadSanitizer reported."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 
 from rankle.analysis.findings import phrases
-from rankle.analysis.findings.fault import Judged, Reading
+from rankle.analysis.findings.codes import Code, Section
+from rankle.analysis.findings.fault import Fault, Note, Standing, Words
 from rankle.analysis.job.index import Job
+from rankle.analysis.operations.matcher import Matches
 from rankle.knowledge import sanitizers
 from rankle.model.events import Event
-from rankle.model.report import Certainty, Finding, Place, Verdict
+from rankle.model.report import Certainty, Place, Verdict
 from rankle.model.threads import Frame
 from rankle.model.wording import listed, name_ranks
 
+DATA_RACE = Code(
+    "data-race",
+    Section.RACES,
+    "ThreadSanitizer saw two accesses with no order between them.",
+    "Guard both with one lock, or keep the object alive until its last user is done.",
+    "A library built without the sanitizer may order them unseen.",
+)
+USE_AFTER_FREE = DATA_RACE.also("use-after-free")
+DESTROYED_IN_USE = DATA_RACE.also("destroyed-in-use")
+LOCK_ORDER_INVERSION = Code(
+    "lock-order-inversion",
+    Section.RACES,
+    "Mutexes were taken in both orders.",
+    "Take them in one order.",
+    "Another lock may keep the two paths from ever meeting.",
+)
+SANITIZER_REPORT = Code(
+    "sanitizer-report", Section.RACES, "Any other warning of the sanitizer's.", "Read its text."
+)
+
+
 _MOST_FINDINGS = 20
-_GRAVITY = ("use-after-free", "destroyed-in-use", "data-race", "lock-order-inversion")
+_GRAVITY = (USE_AFTER_FREE, DESTROYED_IN_USE, DATA_RACE, LOCK_ORDER_INVERSION)
 _LIFETIME_ADVICE = (
     "stop and join the threads that use it before it is destroyed, or let them share its ownership"
 )
@@ -58,14 +81,13 @@ class _Access:
         return sanitizers.use_by(self.innermost) or ("writing" if self.writes else "reading")
 
 
-def read_races(job: Job) -> Reading:
+def faults(job: Job, matches: Matches) -> Iterator[Fault | Note]:
     alike: dict[Hashable, list[Event]] = defaultdict(list)
     events = [event for event in job.snapshot.events if event.kind == "tsan.report"]
     told_in_full = {_problem(event) for event in events if "first_action" in event.fields}
-    reading = Reading()
     if noise := list(filter(_is_noise, events)):
         libraries = {each.uninstrumented for event in noise for each in _accesses(event)} - {""}
-        reading.notes.append(
+        yield Note(
             f"{sum(event.count for event in noise)} of ThreadSanitizer's reports were set aside: "
             f"it cannot see how uninstrumented code ({listed(sorted(libraries), 3)}) synchronises"
         )
@@ -77,13 +99,12 @@ def read_races(job: Job) -> Reading:
     groups = _with_lost_stacks_merged(list(alike.values()))
     findings = [_finding(each) for each in groups if _problem(each[0]) != "thread leak"]
     if len(findings) < len(groups):
-        reading.notes.append("ThreadSanitizer saw a thread that was never joined, which is no race")
+        yield Note("ThreadSanitizer saw a thread that was never joined, which is no race")
     findings.sort(key=lambda finding: (*_GRAVITY, finding.code).index(finding.code))
     findings.sort(key=lambda finding: finding.certainty is Certainty.POSSIBLE)
-    reading.judged = [Judged(Verdict.FAILURE, finding) for finding in findings[:_MOST_FINDINGS]]
+    yield from findings[:_MOST_FINDINGS]
     if more := len(findings[_MOST_FINDINGS:]):
-        reading.notes.append(f"ThreadSanitizer reported {more} more distinct problems")
-    return reading
+        yield Note(f"ThreadSanitizer reported {more} more distinct problems")
 
 
 def _is_noise(event: Event) -> bool:
@@ -133,7 +154,7 @@ def _accesses(event: Event) -> list[_Access]:
     return found
 
 
-def _finding(events: Sequence[Event]) -> Finding:
+def _finding(events: Sequence[Event]) -> Fault:
     event = events[0]
     accesses = sorted(_accesses(event), key=lambda each: (not each.destroys, not each.writes))
     code, headline, advice = _describe(_problem(event), accesses)
@@ -148,7 +169,7 @@ def _finding(events: Sequence[Event]) -> Finding:
         + (f", on {name_ranks(ranks)}" if ranks else "")
         + " and in a process of unknown rank" * (bool(ranks) and None in {c.rank for c in events})
     )
-    is_potential = code == "lock-order-inversion"
+    is_potential = code is LOCK_ORDER_INVERSION
     if is_potential:
         facts.append("both orders were seen; the report does not show that this run deadlocked")
     certainty = Certainty.LIKELY if is_potential else Certainty.PROVEN
@@ -158,18 +179,17 @@ def _finding(events: Sequence[Event]) -> Finding:
         certainty = Certainty.POSSIBLE
         facts.append(f"{unseen[0]} may order the two in a way that the sanitizer cannot see")
     frames = dict.fromkeys(access.frame for access in accesses if access.frame)
-    return Finding(
-        code=code,
-        headline=headline,
+    return Fault(
+        code,
+        Verdict.FAILURE,
+        Words(headline, advice, facts),
+        ranks,
         certainty=certainty,
-        culprit_ranks=ranks,
-        waiting_ranks=(),
-        places=tuple(
+        standing=Standing.SYMPTOM,
+        places=[
             Place(min(ranks, default=None), f.file, f.line, f.function, None, f.source, ranks)
             for f in frames
-        ),
-        evidence=tuple(facts),
-        help=advice,
+        ],
     )
 
 
@@ -184,7 +204,7 @@ def _fact(access: _Access) -> str:
     return fact + (f", at {phrases.position(access.frame)}" if access.frame else "")
 
 
-def _describe(problem: str, accesses: Sequence[_Access]) -> tuple[str, str, str]:
+def _describe(problem: str, accesses: Sequence[_Access]) -> tuple[Code, str, str]:
     """The code, the headline and the advice."""
     inside = next((f" in {each.who}" for each in accesses if each.frame), "")
     one, other = (*accesses, None, None)[:2]
@@ -193,24 +213,24 @@ def _describe(problem: str, accesses: Sequence[_Access]) -> tuple[str, str, str]
         if one and other and one.frame and other.frame and one.who != other.who:
             headline += f" and in {other.who}"
         advice = "take these mutexes in one order everywhere, or together with `std::scoped_lock`"
-        return "lock-order-inversion", f"{headline}, which can deadlock", advice
+        return LOCK_ORDER_INVERSION, f"{headline}, which can deadlock", advice
     if problem.startswith("heap-use-after-free"):
         headline = f"memory is used after it was freed{inside}"
         if one and other and other.frame:
             headline = f"{other.who} uses memory that {one.who} has freed"
-        return "use-after-free", headline, _LIFETIME_ADVICE
+        return USE_AFTER_FREE, headline, _LIFETIME_ADVICE
     if not problem.startswith("data race"):
         headline = f"ThreadSanitizer reports `{problem}`{inside}"
-        return "sanitizer-report", headline, "read the whole report, from the place shown here"
+        return SANITIZER_REPORT, headline, "read the whole report, from the place shown here"
     advice = "guard both accesses with one mutex, or make the variable atomic"
     if not (one and other):
-        return "data-race", f"two threads race{inside}", advice
+        return DATA_RACE, f"two threads race{inside}", advice
     who = one.who.replace("another thread", "one thread")
     if (what := one.destroys) and not other.destroys:
         verb = {"memory": "frees", "a file descriptor": "closes"}.get(what, "destroys")
         headline = f"{who} {verb} {what} that another thread is {other.use}"
         headline += f" in {other.who}" if other.frame else ""
-        return "destroyed-in-use", headline, _LIFETIME_ADVICE
+        return DESTROYED_IN_USE, headline, _LIFETIME_ADVICE
     there = f" in {other.who}" if other.frame else ""
     headline = f"{who} writes memory that another thread is {other.use}{there}, with no ordering"
-    return "data-race", headline, advice
+    return DATA_RACE, headline, advice

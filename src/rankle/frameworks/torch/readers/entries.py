@@ -235,7 +235,7 @@ def _peer(entry: Entry, members_of: MembersOf) -> int | None:
 
 def _collective(entry: Entry, members_of: MembersOf, place: Frame | None) -> Collective:
     operation, fields = entry.operation, entry.fields
-    if entry.point_to_point and (peer := _peer(entry, members_of)) is not None:
+    if (peer := _peer(entry, members_of) if entry.point_to_point else None) is not None:
         operation = f"{'send to' if operation.startswith('send') else 'recv from'} rank {peer}"
     # One part does not describe a batch, and only a scatter's root has real inputs.
     described = not entry.batched and operation != "scatter"
@@ -252,6 +252,7 @@ def _collective(entry: Entry, members_of: MembersOf, place: Frame | None) -> Col
         dtypes=_dtypes(tuple(map(text_of, names))),
         issued_at=created / 1e9 if created else None,
         place=place,
+        peer=peer,
     )
 
 

@@ -1,9 +1,18 @@
 """Time-outs that are not of a collective: a monitored barrier's, and the watchdog's own."""
 
-from rankle.analysis.job.log import Log, members, quote, ranks_of, writers
+from rankle.analysis.findings.codes import Code, Section, Trait
+from rankle.analysis.rules.messages import RANK_BEHIND, Log, members, quote, ranks_behind, writers
 from rankle.frameworks.torch.rules.timeouts import LOOK_THERE
 from rankle.model.report import Certainty, Verdict
 from rankle.model.wording import ranks_do
+
+WATCHDOG_STUCK = Code(
+    "watchdog-stuck",
+    Section.UNKNOWN,
+    "The thread of PyTorch's watchdog stopped making progress.",
+    "Catch the hang with `rankle run` or `attach`.",
+    traits=Trait.UNEXPLAINED_HANG,
+)
 
 
 def monitored_barrier(log: Log) -> None:
@@ -16,7 +25,7 @@ def monitored_barrier(log: Log) -> None:
     log.find(
         Verdict.STALL,
         log.standing([*events, *log["torch.barrier-reached"]]),
-        "rank-behind",
+        RANK_BEHIND,
         headline if is_world else f"{headline} (numbered within the group)",
         certainty=Certainty.LIKELY,
         evidence=[
@@ -25,7 +34,7 @@ def monitored_barrier(log: Log) -> None:
         ],
         help=LOOK_THERE,
         culprits=absent if is_world else (),
-        waiting=ranks_of(events),
+        waiting=ranks_behind(events),
     )
 
 
@@ -39,7 +48,7 @@ def stuck_watchdog(log: Log) -> None:
     log.find(
         Verdict.STALL,
         log.standing(events),
-        "watchdog-stuck",
+        WATCHDOG_STUCK,
         f"PyTorch's watchdog thread stopped making progress in {writers(events)}",
         certainty=Certainty.POSSIBLE,
         evidence=[

@@ -3,9 +3,21 @@
 import re
 from collections import defaultdict
 
-from rankle.analysis.findings.fault import Standing
-from rankle.analysis.job.log import LARGEST_WORLD, Log, members, number, quote, ranks_of, writers
-from rankle.analysis.logs.camps import disagreement
+from rankle.analysis.operations.matcher import compare
+from rankle.analysis.operations.table import Agreed, Operation
+from rankle.analysis.rules.failures import TIMED_OUT
+from rankle.analysis.rules.logged_mismatches import disagreement
+from rankle.analysis.rules.messages import (
+    LARGEST_LOGGED_WORLD,
+    RANK_BEHIND,
+    Log,
+    members,
+    number,
+    quote,
+    writers,
+)
+from rankle.analysis.rules.mismatches import COLLECTIVE_MISMATCH
+from rankle.analysis.rules.sinks import RANK_BUSY
 from rankle.frameworks.torch.rules.waiters import GroupLines, groups
 from rankle.model.events import Event
 from rankle.model.report import Certainty, Verdict
@@ -29,7 +41,7 @@ def watchdog(log: Log) -> None:
         if found:
             log.note(f"the watchdog's time-outs are a consequence: {_who(found[0])} only waited")
         return
-    for rule in (_mismatch, _never_entered, _still_working):
+    for rule in (_mismatch, _never_entered, still_working):
         if any(rule(log, lines, found) for lines in found if lines.is_one_group):
             return
     if found:
@@ -62,7 +74,7 @@ def _call(event: Event) -> str:
     return name
 
 
-def _timed_out(lines: GroupLines) -> str:
+def timed_out(lines: GroupLines) -> str:
     first = lines.timeouts[0]
     limit, sequence = number(first, "limit"), first.fields.get("sequence")
     calls = {(c.fields.get("sequence"), c.fields.get("operation")) for c in lines.timeouts}
@@ -74,35 +86,35 @@ def _timed_out(lines: GroupLines) -> str:
 
 
 def _mismatch(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
-    by_sequence: dict[int, dict[int, dict[str, str | None]]] = defaultdict(dict)
+    by_sequence: dict[int, dict[int, Operation]] = defaultdict(dict)
     world = {}
     for event in lines.timeouts:
         member, sequence = number(event, "member"), number(event, "sequence")
         name = event.fields.get("operation", "").upper()
         if member is not None and sequence is not None and name and name not in _NOT_IN_STEP:
             size = event.fields.get("elements") if name in _SAME_SIZE else None
-            by_sequence[sequence][member] = {"operation": name, "size": size}
+            by_sequence[sequence][member] = Operation(name, agreed=Agreed(size=size or None))
             if (rank := lines.rank(event)) is not None:
                 world[member] = rank
     for sequence, calls in sorted(by_sequence.items()):
-        if differing := disagreement(calls):
-            headline, culprits, everyone, caveat = differing.judge(world)
+        if mismatch := compare(dict(sorted(calls.items()))):
+            differing = disagreement(mismatch, world)
             barrier = "an ALLREDUCE of one element is usually a barrier"
             log.find(
                 Verdict.DEADLOCK,
                 log.standing(lines.timeouts),
                 differing.code,
-                headline,
+                differing.headline,
                 certainty=Certainty.LIKELY if lines.is_assumed else Certainty.PROVEN,
                 evidence=[
                     f"they all timed out in call {sequence} of their group",
                     barrier * any(map(_is_barrier, lines.timeouts)),
-                    caveat,
+                    differing.caveat,
                     _ASSUMED * lines.is_assumed,
                 ],
                 help=differing.help,
-                culprits=culprits,
-                waiting=everyone,
+                culprits=differing.culprits,
+                waiting=differing.everyone,
             )
             return True
     return False
@@ -131,13 +143,13 @@ def _never_entered(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool
     if not (behind := behind - elsewhere):
         return False
     call = _call(lines.timeouts[0]) if lines.timeouts else "a collective"
-    facts = [_timed_out(lines) if lines.timeouts else "", *facts, _ASSUMED * lines.is_assumed]
+    facts = [timed_out(lines) if lines.timeouts else "", *facts, _ASSUMED * lines.is_assumed]
     if 0 < len(entered) < len(behind):
         is_everyone = lines.is_world and not _silent(log, behind | entered)
         log.find(
             Verdict.DEADLOCK if is_everyone else Verdict.STALL,
             log.standing(lines.timeouts),
-            "collective-mismatch" if is_everyone else "rank-behind",
+            COLLECTIVE_MISMATCH if is_everyone else RANK_BEHIND,
             f"only {name_ranks(entered)} entered {call}; {name_ranks(behind)} never did",
             certainty=Certainty.LIKELY if is_everyone else Certainty.POSSIBLE,
             evidence=[*facts, "either the few made an extra call, or all the others were held up"],
@@ -149,7 +161,7 @@ def _never_entered(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool
     log.find(
         Verdict.STALL,
         log.standing(lines.timeouts),
-        "rank-behind",
+        RANK_BEHIND,
         ranks_do(behind, f"has not entered {call}, in which other ranks timed out"),
         certainty=Certainty.LIKELY,
         evidence=[*facts, "it was slow, took another path, or was blocked inside that very call"],
@@ -162,7 +174,7 @@ def _never_entered(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool
 
 def _silent(log: Log, waiting: set[int]) -> set[int]:
     size = max(log.world_size or 0, max([*waiting, *log.job.ranks], default=0) + 1)
-    return set(range(min(size, LARGEST_WORLD))) - waiting
+    return set(range(min(size, LARGEST_LOGGED_WORLD))) - waiting
 
 
 def _bar_of_the_wait(log: Log, timeout: Event, waiting: set[int]) -> Event | None:
@@ -177,7 +189,7 @@ def _bar_of_the_wait(log: Log, timeout: Event, waiting: set[int]) -> Event | Non
     return None
 
 
-def _still_working(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
+def still_working(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
     waiting = lines.ranks(lines.timeouts)
     sequences = {event.fields.get("sequence") for event in lines.timeouts} - {None}
     if not (lines.is_world and waiting) or len(found) > 1 or len(sequences) > 1:
@@ -196,11 +208,11 @@ def _still_working(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool
     log.find(
         Verdict.STALL,
         log.standing(lines.timeouts),
-        "rank-busy",
+        RANK_BUSY,
         f"{late} when {_who(lines)} timed out waiting for it in {_call(lines.timeouts[0])}",
         certainty=Certainty.LIKELY if busy else Certainty.POSSIBLE,
         evidence=[
-            _timed_out(lines),
+            timed_out(lines),
             f"`{title}` was at {bar.fields.get('percent')}% after {duration(elapsed)}",
             f"{name_ranks(busy)} printed no time-out, so the bar is taken to be its (inferred)"
             if busy and bar.rank is None
@@ -219,7 +231,7 @@ def _still_working(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool
 def _nobody_named(log: Log, found: list[GroupLines]) -> None:
     lines, first = found[0], found[0].timeouts[0]
     waiting = {rank for each in found for rank in each.ranks(each.timeouts)}
-    facts = [quote([first]), *(f"in another group, {_timed_out(each)}" for each in found[1:4])]
+    facts = [quote([first]), *(f"in another group, {timed_out(each)}" for each in found[1:4])]
     advice, silent = _RECORD, _silent(log, waiting)
     if not lines.is_world:
         facts.append("`[Rank N]` counts within a process group, and is not the global rank")
@@ -243,28 +255,11 @@ def _nobody_named(log: Log, found: list[GroupLines]) -> None:
     log.find(
         Verdict.FAILURE,
         log.standing(event for each in found for event in each.timeouts),
-        "timed-out",
-        _timed_out(lines),
+        TIMED_OUT,
+        timed_out(lines),
         certainty=Certainty.POSSIBLE,
         evidence=[*facts, _ASSUMED * (lines.is_assumed and lines.is_world)],
         help=advice,
         waiting=waiting,
     )
     log.gap("what the other ranks were doing", "a time-out shows only who waited", "add their logs")
-
-
-def gloo(log: Log) -> None:
-    """Gloo's lines say nothing of the call, so only a progress bar can add to the traceback."""
-    if (events := log["gloo.timeout"]) and not log.is_explained:
-        lines = GroupLines(DEFAULT_GROUP, timeouts=events)
-        if not _still_working(log, lines, [lines]) and not log.job.snapshot.has_endings:
-            log.find(
-                Verdict.FAILURE,
-                Standing.SYMPTOM,
-                "timed-out",
-                f"{_timed_out(lines)}, waiting for another rank",
-                certainty=Certainty.POSSIBLE,
-                evidence=[quote(events)],
-                help="catch the hang with `rankle run` or `rankle attach`",
-                waiting=ranks_of(events),
-            )

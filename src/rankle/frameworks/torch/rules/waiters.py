@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from rankle.analysis.job.log import Log, number
+from rankle.analysis.rules.messages import Log, number
 from rankle.model.events import Event
 from rankle.model.snapshot import DEFAULT_GROUP
 

@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from rankle.analysis.diagnose import has_trait
 from rankle.analysis.findings import phrases
-from rankle.analysis.graph.build import build_graph, leads_of, stuck_on_locks
-from rankle.analysis.graph.nodes import Absentee, Actor, Anyone, Fate, Meeting, Mismatch, Node
+from rankle.analysis.findings.codes import Trait
+from rankle.analysis.graph.build import Graph
+from rankle.analysis.graph.nodes import Anyone, MatchNode, MismatchNode
 from rankle.analysis.graph.solver import Drainage, WaitGraph
+from rankle.analysis.job.actors import Absentee, Actor, Fate, Node
 from rankle.analysis.job.index import Job
 from rankle.model.pictures import Arrow, Box, Part
 from rankle.model.report import Finding, Report, Verdict
@@ -18,14 +21,15 @@ _FATES = {Fate.EXITED: "has exited", Fate.NEVER_CAME: "has never come", Fate.UNS
 Drawing = tuple[tuple[Box, ...], tuple[Arrow, ...]]
 
 
-def folded_graph(job: Job, report: Report) -> Drawing:
+def folded_graph(graph: Graph, report: Report) -> Drawing:
+    job = graph.job
     first = report.findings[0] if report.findings else None
     if report.verdict is Verdict.HEALTHY:
         return (), ()
-    if first and (job.snapshot.has_endings or not job.leads or first.code == "network-fault"):
+    on_network = first and has_trait(first, Trait.BLAMES_NETWORK)
+    if first and (job.snapshot.has_endings or not job.leads or on_network):
         return _from_finding(job, first)
-    graph = build_graph(job)
-    drainage = graph.drains([*leads_of(job), *stuck_on_locks(job, graph)])
+    drainage = graph.drains([*graph.leads, *graph.stuck_aside])
     depths, cycles = _depths(drainage)
     groups = _folded(drainage, depths, cycles, _DEEPEST)
     if len(groups) > _FEW_BOXES:
@@ -89,7 +93,7 @@ def _folded(
             folds[node].append(node)
             continue
         # Calls are alike if the same lines wait in them.
-        waiters = drainage.waiters.get(node, ())[:1] if isinstance(node, Meeting) else ()
+        waiters = drainage.waiters.get(node, ())[:1] if isinstance(node, MatchNode) else ()
         likeness = *map(_likeness, (node, *waiters)), node in cycles, min(depth, deepest)
         folds[likeness].append(node)
     return list(folds.values())
@@ -99,7 +103,7 @@ def _likeness(node: Node) -> Hashable:
     if isinstance(node, Actor):
         operation = node.call.operation if node.call else node.wait_kind
         return node.process.role, node.is_main or node.duty, node.frame, operation, node.halted
-    if isinstance(node, Meeting):
+    if isinstance(node, MatchNode):
         return node.operation
     return node.fate if isinstance(node, Absentee) else type(node).__name__
 
@@ -111,7 +115,7 @@ def _box(job: Job, graph: WaitGraph[Node], nodes: Sequence[Node], part: Part, de
         title = phrases.name(node) + f", and {count - 1} alike" * (count > 1)
         if node.leads_rank and ranks:
             title = name_ranks(ranks)
-        frame = node.frame or phrases.native_frame(node)
+        frame = node.frame or node.native_frame
         doing = phrases.doing(node, graph)
         samples = (each for each in nodes[:: max(1, count // _SAMPLES)] if isinstance(each, Actor))
         if any(phrases.doing(each, graph) != doing for each in samples):
@@ -122,15 +126,18 @@ def _box(job: Job, graph: WaitGraph[Node], nodes: Sequence[Node], part: Part, de
         return Box(
             title, doing, part, depth, True, where, node.thread.python, node.thread.native, count
         )
-    if isinstance(node, Meeting):
+    if isinstance(node, MatchNode):
         member = job.ranks.get(node.present[0]) if node.present else None
-        title, doing = f"`{node.operation}`", phrases.call_number(node.group, node.sequence, member)
+        title, doing = f"`{node.operation}`", phrases.match_name(node.match, member)
         doing = f"on {count} groups" if count > 1 else doing
-    elif isinstance(node, Mismatch):
-        sides = [f"`{f'{side.operation} {side.detail}'.strip()}`" for side in node.sides]
+    elif isinstance(node, MismatchNode):
+        calls = ((s.operation.name, phrases.detail(node.mismatch, s)) for s in node.mismatch.sides)
+        sides = [f"`{' '.join(call).strip()}`" for call in calls]
         title, doing = "calls that cannot match", listed(sides, 3)
     elif isinstance(node, Anyone):
         title, doing = phrases.name(node), "any one thread could answer"
+    elif not isinstance(node, Absentee):
+        title, doing = node.name(), "waits" if node in graph.needs else "is waited for"
     else:
         ranks = [n.rank for n in nodes if isinstance(n, Absentee) and n.rank is not None]
         title, doing = name_ranks(ranks) if ranks else phrases.name(node), _FATES[node.fate]

@@ -8,7 +8,7 @@ from rankle.knowledge import catalog
 from rankle.model.pictures import Setting
 from rankle.model.wording import listed, name_ranks
 
-_AGREED_VERSIONS = ("torch", "nccl", "horovod")
+_AGREED_VERSIONS = {package.name for package in catalog.PACKAGES if package.must_agree}
 
 
 def disagreements(job: Job) -> Iterator[str]:
@@ -26,10 +26,9 @@ def differing(job: Job, *, only_agreed: bool = False) -> Iterator[Setting]:
     anywhere = {name for process in read.values() for name in process.settings}
     names = catalog.AGREED_SETTINGS if only_agreed else catalog.SETTINGS
     for name in (name for name in names if name in anywhere and not name.endswith("RANK")):
-        values = {rank: process.settings.get(name, "unset") for rank, process in read.items()}
-        if job.snapshot.from_files:
-            # A log shows a setting only if the library happened to print it.
-            values = {rank: value for rank, value in values.items() if value != "unset"}
+        # A log shows a setting only if the library happened to print it.
+        known = {rank: p for rank, p in read.items() if p.was_watched or name in p.settings}
+        values = {rank: process.settings.get(name, "unset") for rank, process in known.items()}
         yield from _if_unequal(name, name in catalog.AGREED_SETTINGS, values)
 
 

@@ -1,0 +1,118 @@
+"""Waits that end at a rank that is not there, or at a call from which none is missing."""
+
+from collections import Counter
+
+from rankle.analysis.findings import phrases
+from rankle.analysis.findings.codes import Code, Section
+from rankle.analysis.findings.fault import Fault, Words
+from rankle.analysis.graph.roots import Root
+from rankle.analysis.job.actors import Absentee, Fate
+from rankle.analysis.rules.sinks import while_others_wait
+from rankle.model.report import Certainty, Verdict
+from rankle.model.wording import listed, name_ranks, ranks_do
+
+RANK_NEVER_LAUNCHED = Code(
+    "rank-never-launched",
+    Section.LATE,
+    "Only part of the job has arrived.",
+    "Start as many processes as the world size says.",
+    "The rest may be late, or may have started and exited.",
+)
+RANK_EXITED = Code(
+    "rank-exited",
+    Section.ENDED,
+    "A rank has ended while others need it.",
+    "Read its last output. No rank may leave before its last collective.",
+)
+NODE_SILENT = Code(
+    "node-silent",
+    Section.UNKNOWN,
+    "The waits lead to ranks of a node that did not answer.",
+    "Look at that node; the gaps say what is missing.",
+    "Those ranks may be well, and merely out of sight.",
+)
+WAITS_FOR_UNSEEN = Code(
+    "waits-for-unseen",
+    Section.UNKNOWN,
+    "The waits lead out of sight, or nothing is seen to be missing.",
+    "Capture the rest of the job, or capture again in a minute.",
+    "A healthy job gives the same picture.",
+)
+CALL_UNDER_WAY = WAITS_FOR_UNSEEN.also("call-under-way")
+
+
+def name_absence(root: Root) -> Fault:
+    absentees = [node for node in root.nodes if isinstance(node, Absentee)]
+    first, waits = absentees[0], while_others_wait(root)
+    ranks = [each.rank for each in absentees if each.rank is not None]
+    if first.fate is Fate.UNSEEN and not first.process and root.job.snapshot.silent_hosts:
+        return _on_silent_nodes(root, ranks)
+    if first.fate is Fate.UNSEEN:
+        who = name_ranks(ranks) if ranks and not first.process else phrases.name(first)
+        return Fault(
+            WAITS_FOR_UNSEEN,
+            Verdict.INCONCLUSIVE,
+            Words(
+                f"the waits lead to {who}, which could not be looked at",
+                "capture that too: the gaps say how",
+            ),
+            certainty=Certainty.POSSIBLE,
+        )
+    if first.fate is Fate.NEVER_CAME:
+        size, found = len(root.job.world), len(root.job.ranks)
+        return Fault(
+            RANK_NEVER_LAUNCHED,
+            Verdict.DEADLOCK,
+            Words(
+                ranks_do(ranks, "was never launched") + waits,
+                "make the number of processes that the launcher starts equal to the world size",
+                [
+                    f"the world size is {size}, but the job's hosts have only {found}",
+                    "a rank that has already exited would leave the same picture",
+                ],
+            ),
+            ranks,
+            certainty=Certainty.LIKELY,
+        )
+    status = first.process.exit_status if first.process else None
+    return Fault(
+        RANK_EXITED,
+        Verdict.FAILURE if status else Verdict.DEADLOCK,
+        Words(
+            ranks_do(ranks, phrases.ending(status)) + waits,
+            "look in that rank's log for why it ended; no rank may leave before its last "
+            "collective",
+        ),
+        ranks,
+    )
+
+
+def _on_silent_nodes(root: Root, ranks: list[int]) -> Fault:
+    job, silent = root.job, root.job.snapshot.silent_hosts
+    room = len(silent) * max(Counter(each.host for each in job.ranks.values()).values(), default=0)
+    is_suspect = root.waiting_ranks >= job.ranks.keys() and len(ranks) <= room
+    who = "every rank that was seen waits for" if is_suspect else "the waits lead to"
+    return Fault(
+        NODE_SILENT,
+        Verdict.INCONCLUSIVE,
+        Words(
+            f"{who} {name_ranks(ranks)}, and {listed(silent, 3)} showed nothing",
+            "look at that node: the gaps say why it is silent",
+            ["a rank that was not seen may itself be waiting for another that was not"],
+        ),
+        ranks if is_suspect else (),
+        certainty=Certainty.POSSIBLE,
+        hosts=silent if is_suspect and len(job.hosts) > 1 else (),
+    )
+
+
+def name_unfinished(operation: str) -> Fault:
+    return Fault(
+        CALL_UNDER_WAY,
+        Verdict.INCONCLUSIVE,
+        Words(
+            f"`{operation}` has not finished, although no rank is seen to be missing from it",
+            "capture again in a minute; if nothing has moved, check the network between the ranks",
+        ),
+        certainty=Certainty.POSSIBLE,
+    )

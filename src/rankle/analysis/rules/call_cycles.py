@@ -1,0 +1,247 @@
+"""Cycles of calls between ranks."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from rankle.analysis.findings import phrases
+from rankle.analysis.findings.chain import escapes_of
+from rankle.analysis.findings.codes import Code, Section, Trait
+from rankle.analysis.findings.fault import Basis, Fault, Standing, Words
+from rankle.analysis.graph.nodes import Anyone, MatchNode, QueueNode
+from rankle.analysis.graph.roots import Root, ranks_of
+from rankle.analysis.job.actors import Actor
+from rankle.analysis.rules.divergence import branch_facts, hidden_advice, minority
+from rankle.model.report import Certainty, Verdict
+from rankle.model.threads import CallKind, Frame
+from rankle.model.wording import listed, name_ranks, ranks_do
+
+GROUP_ORDER = Code(
+    "group-order",
+    Section.CALLS,
+    "Ranks wait for each other in different groups.",
+    "Use overlapping groups in one order everywhere.",
+    "In NCCL's dumps, calls on separate CUDA streams need not hold each other up.",
+)
+NEW_GROUP_MISMATCH = Code(
+    "new-group-mismatch",
+    Section.CALLS,
+    "`new_group` was called on some ranks only, or with other members.",
+    "Call it on every rank, with the same members.",
+    traits=Trait.DISAGREEMENT,
+)
+SEND_RECEIVE_CYCLE = Code(
+    "send-receive-cycle",
+    Section.CALLS,
+    "A send or a receive waits for a peer that is itself waiting.",
+    "Let one side receive first, or post both before waiting.",
+    "A background thread that does not seem to communicate may yet answer.",
+    traits=Trait.SENDS_NOTHING,
+)
+UNMATCHED_SEND_RECEIVE = SEND_RECEIVE_CYCLE.also("unmatched-send-receive", Trait.AWAITS_DATA)
+STORE_KEY_UNSET = Code(
+    "store-key-unset",
+    Section.CALLS,
+    "Ranks wait for a key in the rendezvous store, and all that could set it are blocked.",
+    "Set the key earlier, and check its name.",
+    "A process outside the job may set it.",
+)
+
+
+_EXCHANGES = (CallKind.SEND, CallKind.RECEIVE)
+_ONE_ORDER = (
+    "issue the collectives of overlapping groups in the same order on every rank, "
+    "and check that no rank skips one"
+)
+
+
+def name_call_cycle(root: Root) -> Fault | None:
+    return _new_group(root) or _exchanges(root) or _groups(root) or _store(root)
+
+
+def is_between_ranks(root: Root) -> bool:
+    return root.is_cycle and all(actor.leads_rank and actor.blocked_call for actor in root.actors)
+
+
+def with_branches(root: Root, fault: Fault, otherwise: str | None = None) -> Fault:
+    """Adds what the ranks' places in their code say. If that is nothing, `otherwise` is advice."""
+    everyone = [actor for actor in (*root.actors, *root.victims) if actor.leads_rank]
+    sides: dict[Frame | None, list[Actor]] = defaultdict(list)
+    for actor in everyone if is_between_ranks(root) else ():
+        sides[actor.frame].append(actor)
+    ordered = sorted(sides.values(), key=len)
+    for side in ordered[:-1]:
+        ranks = [actor.rank or 0 for actor in side]
+        if side[0] in root.actors and (facts := branch_facts(ranks, side[0], ordered[-1][0])):
+            evidence = list(dict.fromkeys([*facts, *fault.words.evidence]))
+            words = Words(
+                fault.words.headline, hidden_advice(side[:1]) or fault.words.help, evidence
+            )
+            return replace(fault, words=words, spots=fault.spots or [(side[0], side[0].frame)])
+    return fault.worded(help=otherwise)
+
+
+def name_queue_cycle(root: Root) -> Fault | None:
+    """A device queues calls, so ranks that block each other may all have issued every one."""
+    inside, edges = set(root.nodes), root.drainage.edges
+    queues = [node for node in root.nodes if isinstance(node, QueueNode) and root.is_cycle]
+    if not queues:
+        return None
+    first = min(queues, key=lambda queue: queue.rank)
+    held = (node for node in root.drainage.waiters[first] if node in inside)
+    head, later = edges[first][0], next(held)
+    if not (isinstance(head, MatchNode) and isinstance(later, MatchNode)):
+        return None
+    ahead = [n.rank for n in edges[later] if isinstance(n, QueueNode) and head in edges[n]]
+    crossed = [n.rank for n in edges[head] if isinstance(n, QueueNode) and later in edges[n]]
+    skipping = [rank for rank in head.absent if rank in later.present]
+    one, other = _call_name(head), _call_name(later)
+    order = ranks_do(ahead, f"has issued {one} before {other}")
+    theirs = f"has issued {other} {'before' if crossed else 'without'} {one}"
+    others = crossed or skipping
+    culprits = {queue.rank for queue in queues} | root.ranks | {*ahead, *others}
+    is_inferred = not all(queue.queue.observed for queue in queues)
+    _, escapes = escapes_of(root)
+    return Fault(
+        GROUP_ORDER,
+        Verdict.DEADLOCK if root.stuck else Verdict.STALL,
+        Words(
+            "ranks use their groups in different orders: "
+            + (ranks_do(others, theirs) if others else f"{order}, in a ring of such waits"),
+            _ONE_ORDER,
+            [
+                f"{order}, and neither has finished",
+                "that each call holds up the next is inferred: they may be on separate CUDA streams"
+                * is_inferred,
+            ],
+        ),
+        culprits,
+        certainty=Certainty.LIKELY if root.stuck else Certainty.POSSIBLE,
+        standing=Standing.SYMPTOM if is_inferred else Standing.CAUSE,
+        basis=Basis.OPERATIONS,
+        waiting=ranks_of(root.upstream) | {r for node in (head, later) for r in node.present},
+        places=[
+            phrases.called_at(place, ranks)
+            for node, ranks in ((later, others), (head, ahead))
+            if ranks and (place := node.match.operations[ranks[0]].place)
+        ],
+        is_stuck=root.stuck,
+        escapes=tuple(dict.fromkeys(way.escape for way in escapes)),
+    )
+
+
+def _call_name(node: MatchNode) -> str:
+    return f"`{node.operation}` ({phrases.match_name(node.match, None)})"
+
+
+def _in_calls(root: Root, *kinds: CallKind) -> list[Actor]:
+    return [a for a in root.actors if (call := a.blocked_call) and call.kind in kinds]
+
+
+def _new_group(root: Root) -> Fault | None:
+    makers = _in_calls(root, CallKind.NEW_GROUP)
+    if not makers:
+        return None
+    # Ranks outside the new group pass through the call, so its count shows who made it.
+    camps: dict[object, list[int]] = defaultdict(list)
+    for rank, process in root.job.ranks.items():
+        camps[process.groups_created].append(rank)
+    if len(camps) == 1:
+        camps.clear()
+        for actor in root.actors:
+            camps[actor in makers and actor.call and actor.call.members].append(actor.rank or 0)
+    others = [actor for actor in root.actors if actor not in makers]
+    calling = ranks_do((actor.rank or 0 for actor in makers), "calls `new_group`")
+    if others and others[0].call:
+        busy = ranks_do({a.rank or 0 for a in others}, f"is in `{others[0].call.operation}`")
+        headline = f"{calling} while {busy}"
+        facts = branch_facts([actor.rank or 0 for actor in makers], makers[0], others[0])
+    else:
+        headline, facts = f"{calling}, but not for the same group", []
+    counts = {n: ranks for n, ranks in camps.items() if type(n) is int}
+    facts += [ranks_do(r, f"has a `new_group` count of {n - 1}") for n, r in counts.items()]
+    return Fault(
+        NEW_GROUP_MISMATCH,
+        Verdict.DEADLOCK,
+        Words(
+            headline,
+            "call `new_group` on every rank, members or not, with the same ranks and in the same "
+            "order",
+            facts,
+        ),
+        minority(list(camps.values())) or root.ranks,
+    )
+
+
+def _exchanges(root: Root) -> Fault | None:
+    exchanging = _in_calls(root, *_EXCHANGES)
+    if not exchanging or len(_in_calls(root, *CallKind)) < len(root.actors):
+        return None
+    ranks = {actor.rank or 0 for actor in exchanging}
+    advice = (
+        "pair each send with a receive of the same tag, and let one side receive first; "
+        "or post both with `isend` and `irecv` before waiting"
+    )
+    # Where a peer is unknown, every rank seems to be in the cycle, and not all need be.
+    unread = any(a.call and a.call.peer is None and not a.call.any_source for a in exchanging)
+    if unread and len(root.ranks) > 2:
+        headline = f"{ranks_do(ranks, 'waits to send or receive')}, and every rank is blocked"
+        facts = ["the peers of these calls could not be read, so the cycle among them is unknown"]
+        return Fault(SEND_RECEIVE_CYCLE, Verdict.DEADLOCK, Words(headline, advice, facts))
+    if len(exchanging) == len(root.actors) > 1:
+        operations = sorted({f"`{actor.call.operation}`" for actor in exchanging if actor.call})
+        headline = f"{name_ranks(ranks)} wait for each other in {listed(operations)}"
+        return Fault(SEND_RECEIVE_CYCLE, Verdict.DEADLOCK, Words(headline, advice), root.ranks)
+    vague = any(isinstance(node, Anyone) and len(node.ranks) > 1 for node in root.nodes)
+    first = exchanging[0]
+    return Fault(
+        SEND_RECEIVE_CYCLE if vague and len(ranks) > 1 else UNMATCHED_SEND_RECEIVE,
+        Verdict.DEADLOCK,
+        Words(
+            f"{phrases.name(first)} {phrases.doing(first, root.graph)}, and every rank that could "
+            "answer is blocked",
+            advice,
+        ),
+        ranks if vague else root.ranks,
+        spots=[(actor, actor.frame) for actor in exchanging],
+    )
+
+
+def _store(root: Root) -> Fault | None:
+    askers = _in_calls(root, CallKind.STORE)
+    if not askers or len(_in_calls(root, *CallKind)) < len(root.actors):
+        return None
+    return Fault(
+        STORE_KEY_UNSET,
+        Verdict.DEADLOCK,
+        Words(
+            (
+                ranks_do({actor.rank or 0 for actor in askers}, "waits for a key in the store")
+                + ", and every rank that could set it is blocked"
+            ),
+            "set the key before the collective that its readers have yet to reach, and check its "
+            "name",
+        ),
+        root.ranks,
+        spots=[(actor, actor.frame) for actor in askers],
+    )
+
+
+def _groups(root: Root) -> Fault | None:
+    meetings = sorted((n for n in root.nodes if isinstance(n, MatchNode)), key=lambda m: m.present)
+    if len({meeting.group for meeting in meetings}) < 2:
+        return None
+    parts = [
+        ranks_do(
+            m.present,
+            f"is in `{m.operation}` on "
+            f"{m.match.channel.title or phrases.group_name(m.group, member)}",
+        )
+        for m in meetings
+        for member in [root.job.ranks.get(min(m.present, default=-1))]
+    ]
+    return Fault(
+        GROUP_ORDER,
+        Verdict.DEADLOCK,
+        Words(f"ranks use their groups in different orders: {listed(parts, 3)}", _ONE_ORDER),
+        root.ranks,
+    )
