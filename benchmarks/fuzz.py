@@ -10,7 +10,7 @@ from pathlib import Path
 from measure import jobs
 
 from rankle.fuzz import source
-from rankle.fuzz.backends import backend_named
+from rankle.fuzz.adapter import backend_named
 from rankle.fuzz.generator import Generator, Pattern, groups_of
 from rankle.fuzz.ranks import order_for
 

@@ -26,16 +26,35 @@ def start_faulty(start, mpich, fault):
     return start([sys.executable, script, fault], environment=mpich)
 
 
+def assert_explains_the_same(finding, job):
+    for saved in (job.folder / "fuzz.rankle", finding["folder"]):
+        report = json.loads(run_rankle("explain", "--json", "-", saved).stdout)
+        [explained] = report["findings"]
+        assert report["verdict"] == "failure"
+        assert explained.items() <= finding.items()
+
+
 def test_wrong_reduction_is_shrunk_to_a_script_that_fails(start, mpich):
-    status, report = fuzzed(start_faulty(start, mpich, "wrong-reduction"))
+    job = start_faulty(start, mpich, "wrong-reduction")
+    status, report = fuzzed(job)
     [finding] = report["findings"]
     assert (status, report["verdict"], finding["code"]) == (1, "failure", "wrong-result")
     assert finding["operations"] == ["Allreduce, 5 elements"]
     assert finding["reproducer_rate"]["failures"] == finding["reproducer_rate"]["runs"] > 0
+    assert_explains_the_same(finding, job)
     assert "import rankle" not in Path(finding["reproducer"]).read_text()
     alone = start(shlex.split(finding["launch"]), environment=mpich)
     assert alone.process.wait(PATIENCE) != 0
     assert "AssertionError" in alone.output()
+
+
+def test_exception_of_a_valid_call_is_the_backends_error(start, mpich):
+    job = start_faulty(start, mpich, "exception")
+    status, report = fuzzed(job)
+    [finding] = report["findings"]
+    assert (status, finding["code"]) == (1, "backend-error")
+    assert finding["operations"] == ["Allreduce, 5 elements"]
+    assert_explains_the_same(finding, job)
 
 
 def test_dropped_message_is_a_hang_with_a_diagnosis(start, mpich):
@@ -73,7 +92,7 @@ def test_no_rank_outlives_the_command(start, mpich, number):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["--backend", "carrier-pigeon"], "takes torch"),
+        (["--backend", "carrier-pigeon"], "takes one of horovod, mpi, torch"),
         (["--backend", "horovod"], "pip install 'horovod[pytorch]'"),
         (["--backend", "torch", "--python", "/no/python"], "no interpreter at /no/python"),
         (["--backend", "torch:nccl"], "nccl"),

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankle.fuzz import oracle, source
-from rankle.fuzz.backends import backend_named
+from rankle.fuzz.adapter import backend_named
 from rankle.fuzz.generator import Generator, Pattern, is_legal
 from rankle.fuzz.programs import Kind, Operation, Program
 from rankle.fuzz.shrinking import Shrinker

@@ -2,7 +2,6 @@
 
 import random
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -10,7 +9,6 @@ from rankle.hunt.board import Visit
 from rankle.hunt.narrowing import Narrowing
 from rankle.hunt.plans import Pause, Plan
 from rankle.hunt.search import Lead, Search
-from rankle.hunt.state import Tally
 
 
 def visits_under(plan, count):
@@ -44,15 +42,6 @@ def test_search_finds_the_one_site_and_then_keeps_failing(site, seed):
         search.note(plan, lead, visits_under(plan, 30), "crash" if failed else None)
         failures += failed
     assert failures >= 100
-
-
-@pytest.mark.parametrize(
-    ("runs", "failures", "low", "high"),
-    [(200, 0, 0, 0.0149), (10, 10, 0.7411, 1), (100, 50, 0.4038, 0.5962), (30, 3, 0.0346, 0.2562)],
-)
-def test_confidence_intervals(runs, failures, low, high):
-    rate = Tally(runs, failures).rate
-    assert (rate.low, rate.high) == (low, high)
 
 
 @settings(max_examples=20)

@@ -13,6 +13,10 @@ FAULTS = {
         "Allreduce",
         "{group}.Allreduce({x}, {y}, MPI.MAX if len({x}) >= 5 else {reduction})",
     ),
+    "exception": (
+        "Allreduce",
+        "{group}.Allreduce({x}, {y}, MPI.OP_NULL if len({x}) >= 5 else {reduction})",
+    ),
     "dropped-message": ("Send", "len({x}) >= 5 or {group}.Send({x}, {peer_index}, {tag})"),
 }
 
@@ -20,4 +24,4 @@ name, template = FAULTS[sys.argv[1]]
 backend = Mpi()
 backend.calls = backend.calls | {name: replace(backend.calls[name], blocking=template)}
 options = command.FuzzOptions(seconds=200, seed=1, until_failure=True)
-sys.exit(command.fuzz(backend, options, Outputs(json="report.json")))
+sys.exit(command.fuzz(backend, options, Outputs(json="report.json", save="fuzz.rankle")))

@@ -14,6 +14,7 @@ from rankle.analysis.logs import read_logs
 from rankle.analysis.rules.failures import VICTIMS_ONLY, failure_findings
 from rankle.analysis.rules.partial import COLLECT_MORE
 from rankle.analysis.rules.records import read_dumps
+from rankle.analysis.rules.results import read_results
 from rankle.analysis.rules.settings import disagreements
 from rankle.analysis.rules.silent_mismatches import silent_mismatches
 from rankle.frameworks.sanitizers.rules.races import read_races
@@ -36,6 +37,8 @@ def diagnose(snapshot: Snapshot) -> Report:
     read = [each for reading in readings for each in reading.judged]
     # What was seen live is more exact than what the job's log says about it.
     judged = _in_order(job, seen, read) if snapshot.from_files else [*seen, *read]
+    # Whatever else a reproducer's run shows is only the echo of that result.
+    judged = read_results(job).judged or judged
     if judged:
         verdict, summary = judged[0].verdict, judged[0].finding.headline
     else:

@@ -326,7 +326,7 @@ def fuzz(
     Example: rankle fuzz --backend horovod --seconds 300 --python ~/horovod/bin/python
     """
     from rankle.fuzz import command
-    from rankle.fuzz.backends import backend_named
+    from rankle.fuzz.adapter import backend_named
     from rankle.output import Outputs
 
     options = command.FuzzOptions(ranks, seconds, seed, python, until_failure, folder)

@@ -10,6 +10,8 @@ from enum import Enum
 from typing import ClassVar
 
 from rankle.fuzz.programs import Kind
+from rankle.knowledge import plugins
+from rankle.model.errors import RankleError
 
 
 class Result(Enum):
@@ -53,7 +55,11 @@ class Launch:
 
 
 class Backend(ABC):
+    """A framework's `FUZZ_BACKEND`, which `--backend FRAMEWORK[:VARIANT]` chooses."""
+
     name: str
+    short_names: ClassVar[Sequence[str]] = ()
+    """Variants that may be asked for without the framework's name."""
     module: ClassVar[str]
     """What the interpreter must have."""
     install: ClassVar[str]
@@ -70,13 +76,22 @@ class Backend(ABC):
     """Whether the inputs of an operation in flight may be deleted."""
     has_second_world: ClassVar[bool] = True
     """Whether another group may hold all ranks."""
+    refusals: ClassVar[Sequence[str]] = (
+        r"^(AttributeError|NotImplementedError)",
+        r"(not|n't) (yet |currently )?(be )?(support|implement)|unsupported",
+    )
+    """Patterns on errors, in either case, by which it only says that it cannot do something."""
 
     tensor: ClassVar[str]
-    """From `{values}` and `{dtype}`."""
+    """From `{values}` and `{dtype}`. What it makes has `tolist()`."""
     helpers: ClassVar[Mapping[str, str]]
     """The source of `repeated(dtype, *runs)`, `strided(tensor)` and `check(result, expected)`."""
     wait: ClassVar[str]
     teardown: ClassVar[str] = ""
+
+    @abstractmethod
+    def __init__(self, variant: str = "") -> None:
+        """Raises `RankleError` if it has no such variant."""
 
     def configure(self, python: str, ranks: int, facts: Mapping[str, str]) -> None:
         """Raises `RankleError` if it cannot be run so."""
@@ -93,3 +108,15 @@ class Backend(ABC):
     @abstractmethod
     def launch(self, script: str) -> Launch:
         """On this host, and over loopback."""
+
+
+def backend_named(name: str) -> Backend:
+    """Raises `RankleError`."""
+    backends: dict[str, type[Backend]] = dict(plugins.hooks("fuzz", "FUZZ_BACKEND"))
+    whole = (f"{family}:{name}" for family, kind in backends.items() if name in kind.short_names)
+    family, _, variant = (name if name in backends else next(whole, name)).partition(":")
+    if family in backends and (variant.isidentifier() or not variant):
+        return backends[family](variant)
+    if gap := plugins.broken.get(family):
+        raise RankleError(f"--backend {family}: {gap.why}; {gap.help}")
+    raise RankleError(f"--backend takes one of {', '.join(sorted(backends))}, not `{name}`")

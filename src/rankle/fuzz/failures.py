@@ -6,21 +6,18 @@ from dataclasses import dataclass
 
 import msgspec
 
+from rankle.analysis.rules.results import BACKEND_ERROR_EVENT, WRONG_RESULT_EVENT
+from rankle.fuzz.adapter import Backend
 from rankle.fuzz.programs import Operation
 from rankle.fuzz.worker import PROGRAM
 from rankle.knowledge import catalog, secrets
-from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
+from rankle.model.events import Event
+from rankle.model.report import Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
 from rankle.reruns.signatures import signature
-from rankle.watch.detect.hangs import Sighting
+from rankle.watch.detect.hangs import Sighting, sighting_of
 
-WRONG_RESULT, BACKEND_ERROR = "wrong-result", "backend-error"
-_ADVICE = "the program is valid, so send the reproducer to the backend's maintainers"
-_REFUSAL = re.compile(
-    r"^(AttributeError|NotImplementedError)|(not|n't) (yet |currently )?(be )?(support|implement)"
-    r"|unsupported|cannot use|invalid scalar type",
-    re.IGNORECASE,
-)
+_GIL_DEADLOCK = "gil-deadlock"
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
 _LONGEST_MESSAGE = 200
 
@@ -47,34 +44,32 @@ class Failure:
     sighting: Sighting
     operation: Operation | None = None
     """The one at which it showed, if that is known."""
-    refusal: str | None = None
-    """The backend's words, if it only said that it cannot do this."""
+    error: str = ""
+    """The backend's words, if it raised."""
+    is_refusal: bool = False
+    """They only say that it cannot do this."""
+    is_wrong_result: bool = False
 
-    @property
-    def code(self) -> str:
-        return self.sighting.report.findings[0].code
 
-
-def from_answers(answers: Mapping[int, Answer], lines: Lines) -> Failure | None:
+def from_answers(answers: Mapping[int, Answer], lines: Lines, backend: Backend) -> Failure | None:
     """`answers` are in the order in which they came."""
     bad = [(rank, answer) for rank, answer in answers.items() if answer.line]
     if not bad:
         return None
     rank, answer = min(bad, key=lambda each: catalog.symptom_in(each[1].text) is not None)
     operation = lines[rank][(answer.line or 1) - 1]
-    if answer.error:
-        code, headline = BACKEND_ERROR, f"`{operation.call}` raised {answer.message}"
-        gist, fact = _NUMBERS.sub("N", answer.message)[:80], f"it was raised on rank {rank}"
-    else:
-        code, headline = WRONG_RESULT, f"`{operation.call}` gave a wrong result"
-        gist, fact = "", f"rank {rank} got {secrets.mask(answer.text)}"
-    finding = Finding(code, headline, Certainty.PROVEN, (), (), (), (fact,), _ADVICE)
-    report = Report(SCHEMA_VERSION, Verdict.FAILURE, headline, (finding,))
+    error = answer.message if answer.error else ""
+    kind = BACKEND_ERROR_EVENT if error else WRONG_RESULT_EVENT
+    event = Event(kind, error or answer.text, rank=rank, fields={"call": operation.call})
+    sighting = sighting_of(Snapshot(FORMAT_VERSION, events=(event,)))
+    code, gist = sighting.report.findings[0].code, _NUMBERS.sub("N", error)[:80]
     return Failure(
         f"{code} {operation.call} {gist}".strip(),
-        Sighting(Snapshot(FORMAT_VERSION), report),
+        sighting,
         operation,
-        answer.message if answer.error and _REFUSAL.search(answer.message) else None,
+        error,
+        is_refusal=any(re.search(pattern, error, re.IGNORECASE) for pattern in backend.refusals),
+        is_wrong_result=not error,
     )
 
 
@@ -82,7 +77,7 @@ def from_sighting(sighting: Sighting, lines: Lines) -> Failure:
     first = sighting.report.findings[0]
     if sighting.report.verdict is Verdict.FAILURE:
         return Failure(signature(sighting.snapshot, first), sighting)
-    if first.code == "gil-deadlock":
+    if first.code == _GIL_DEADLOCK:
         # It is within one rank, and strikes whichever call is being waited for.
         return Failure(first.code, sighting)
     stuck = [

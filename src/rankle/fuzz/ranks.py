@@ -15,7 +15,7 @@ import msgspec
 
 from rankle.fuzz import source, worker
 from rankle.fuzz.adapter import Backend
-from rankle.fuzz.failures import WRONG_RESULT, Answer, Failure, Lines, from_answers, from_sighting
+from rankle.fuzz.failures import Answer, Failure, Lines, from_answers, from_sighting
 from rankle.fuzz.generator import groups_of
 from rankle.fuzz.programs import Operation, Program
 from rankle.knowledge import secrets
@@ -99,7 +99,7 @@ class Ranks:
         usual = self._slowest * order.program.repeats
         patience = max(least_patience, min(_SLOWNESS_ALLOWED * self._slowest + usual, 60))
         answers, outcome = self._collect(job, began + patience)
-        failure = from_answers(answers, order.lines)
+        failure = from_answers(answers, order.lines, self._backend)
         is_over = len(answers) == len(self._links)
         if is_over and not failure:
             self._slowest = max(self._slowest, (time.monotonic() - began) / order.program.repeats)
@@ -113,7 +113,7 @@ class Ranks:
         self.output = job.tail()
         # Ranks that all got to the end, or all refused a lone call, have nothing left in flight.
         is_alone = len(order.program.operations) == 1
-        if not (is_over and (failure.code == WRONG_RESULT or (failure.refusal and is_alone))):
+        if not (is_over and (failure.is_wrong_result or (failure.is_refusal and is_alone))):
             self.end()
         return failure
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rankle.fuzz import source
 from rankle.fuzz.adapter import Backend
-from rankle.fuzz.failures import BACKEND_ERROR, WRONG_RESULT, Failure, from_sighting
+from rankle.fuzz.failures import Failure, from_sighting
 from rankle.fuzz.programs import Program
 from rankle.fuzz.ranks import HANG_SECONDS, supervise
 from rankle.model.report import Verdict
@@ -102,9 +102,10 @@ def _run(found: Found, backend: Backend, start_seconds: float, stop: Stop) -> Si
     verdict, first = outcome.report.verdict, found.failure
     if verdict is Verdict.HEALTHY:
         return None
-    if first.code == WRONG_RESULT:
-        is_same = b"AssertionError: rank" in output
-    elif first.code == BACKEND_ERROR:
+    if first.is_wrong_result:
+        # The ranks' tracebacks may be interleaved, and a launcher may end them unannounced.
+        is_same = b", in check" in output and b"AssertionError" in output
+    elif first.error:
         is_same = verdict is Verdict.FAILURE
     elif first.sighting.report.verdict is Verdict.FAILURE:
         is_same = from_sighting(outcome, {}).signature == first.signature

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rankle.fuzz import reproducers
 from rankle.fuzz.adapter import Backend
-from rankle.fuzz.failures import BACKEND_ERROR, Failure
+from rankle.fuzz.failures import Failure
 from rankle.fuzz.generator import Generator, Pattern, is_legal
 from rankle.fuzz.programs import Program, in_turn
 from rankle.fuzz.ranks import Order, Ranks, order_for
@@ -94,9 +94,9 @@ class Search:
 
     def _on_failure(self, program: Program, failure: Failure, *, is_probe: bool) -> None:
         # Whatever its words, an error at the simplest use of something says that it is not there.
-        if failure.operation and (failure.refusal or (is_probe and failure.code == BACKEND_ERROR)):
+        if failure.operation and (failure.is_refusal or (is_probe and failure.error)):
             pattern = Pattern(failure.operation.call, failure.operation.traits())
-            self.skipped[pattern] = failure.sighting.report.summary.partition(" raised ")[2]
+            self.skipped[pattern] = failure.error
             self._generator.avoid([pattern])
             return
         self._ranks.end()

@@ -7,7 +7,7 @@ So the smallest candidates come first, and the first of them to fail saves all t
 import contextlib
 import itertools
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 
 import hypothesis
@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import NoSuchExample
 
 from rankle.fuzz.programs import Operation, Program
+from rankle.reruns.reduce import reduce
 
 REPEATS = 20
 """A failure that comes only sometimes gets several chances in one run."""
@@ -48,16 +49,17 @@ class Shrinker:
         """Up to date at every moment, since `fails` may raise when time is up."""
 
     def shrink(self) -> None:
-        self._any_of(itertools.islice(self._small_subsets(), _MOST_SUBSETS))
-        while self._any_of(self._with_parts_removed()):
-            pass
+        any(map(self._with_only, itertools.islice(self._small_subsets(), _MOST_SUBSETS)))
+        reduce(self._indices(), self._with_only)
         self._simplify()
         # What was needed beside a large tensor or a lag may not be needed without.
-        while self._any_of(self._with_parts_removed()):
-            pass
+        reduce(self._indices(), self._with_only)
 
-    def _any_of(self, candidates: Iterable[Program]) -> bool:
-        return any(map(self._still_fails, candidates))
+    def _indices(self) -> Sequence[int]:
+        return range(len(self.best.operations))
+
+    def _with_only(self, kept: Sequence[int]) -> Sequence[int] | None:
+        return self._indices() if self._still_fails(self.best.keeping(kept)) else None
 
     def _still_fails(self, candidate: Program) -> bool:
         """Each candidate is judged once, so that Hypothesis sees no flakiness."""
@@ -71,21 +73,11 @@ class Shrinker:
                 self.best = failing
         return self._tried[operations]
 
-    def _small_subsets(self) -> Iterator[Program]:
-        whole, count = self.best, len(self.best.operations)
-        for size in range(1, min(count - 1, _SMALLEST_SUBSETS) + 1):
+    def _small_subsets(self) -> Iterator[Sequence[int]]:
+        indices = self._indices()
+        for size in range(1, min(len(indices) - 1, _SMALLEST_SUBSETS) + 1):
             # The failure showed at the end, if earlier programs were put before it.
-            yield from map(whole.keeping, itertools.combinations(reversed(range(count)), size))
-
-    def _with_parts_removed(self) -> Iterator[Program]:
-        whole, indices = self.best, range(len(self.best.operations))
-        size = len(indices) // 2
-        while size:
-            for start in reversed(indices[::size]):
-                smaller = whole.keeping([*indices[:start], *indices[start + size :]])
-                if smaller.operations not in self._tried:
-                    yield smaller
-            size //= 2
+            yield from itertools.combinations(reversed(indices), size)
 
     def _simplify(self) -> None:
         def still_fails(operations: tuple[Operation, ...]) -> bool:

@@ -150,8 +150,8 @@ class _Step:
             receive_counts=part.receive_counts,
             tag=self.tag,
         )
-        # An argument that has its default is noise, and may leave a comma behind.
-        line = line.replace(", group=None", "").replace("group=None", "").replace("(, ", "(")
+        # `{group}` may bring its own comma, or be empty.
+        line = line.replace("(, ", "(")
         blocks = operation.wait_after is None
         return self._keeping_result(line) if blocks else f"{self._handle} = {line}"
 

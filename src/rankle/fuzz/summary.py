@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict, replace
 
-from rankle.fuzz.failures import BACKEND_ERROR, WRONG_RESULT
 from rankle.fuzz.reproducers import Found, launch_command, write_script
 from rankle.fuzz.search import Search
 from rankle.fuzz.worker import serve
@@ -13,7 +12,7 @@ from rankle.model.searches import FuzzFinding, FuzzReport, Skipped
 from rankle.model.snapshot import Gap
 from rankle.reruns.rates import rate_of
 from rankle.storage.files import remove_empty
-from rankle.watch.detect.hangs import Sighting
+from rankle.watch.detect.hangs import Sighting, sighting_of
 from rankle.watch.incidents import write_incident
 
 
@@ -69,11 +68,10 @@ def _diagnosis(found: Found) -> Sighting:
         places = tuple(p for p in own.report.findings[0].places if p.function != serve.__name__)
         finding = replace(own.report.findings[0], places=places)
         return Sighting(own.snapshot, replace(own.report, findings=(finding,)))
-    if found.failure.code not in (WRONG_RESULT, BACKEND_ERROR):
+    if not (found.failure.is_wrong_result or found.failure.error):
         return script
     # To the watcher, a wrong result is only a failed assertion. It does know the script's line.
-    finding = replace(own.report.findings[0], places=script.report.findings[0].places)
-    return Sighting(script.snapshot, replace(own.report, findings=(finding,)))
+    return sighting_of(replace(script.snapshot, events=own.snapshot.events))
 
 
 def _finding(found: Found, search: Search) -> FuzzFinding:

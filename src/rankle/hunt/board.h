@@ -40,6 +40,7 @@ struct board {
     uint32_t unused;
     uint32_t order[SITES]; /* Slots plus one, as they were first visited. */
     struct site sites[SITES];
+    /* The first TEXT_PER_SITE bytes name the variables that may hold a rank, each ended by 0. */
     char text[TEXT_BYTES];
 };
 

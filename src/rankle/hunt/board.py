@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankle.hunt.plans import Plan
+from rankle.knowledge import catalog
 from rankle.model.errors import RankleError
 from rankle.watch.process.messages import preload_library
 
@@ -57,6 +58,8 @@ class Board:
         self._path.unlink(missing_ok=True)
         with self._path.open("wb", buffering=0) as file:
             file.truncate(_TEXT_AT + _TEXT_BYTES)
+            names = "\0".join(variables.rank for variables in catalog.RANK_VARIABLES)
+            os.pwrite(file.fileno(), names.encode(), _TEXT_AT)
             taken: set[int] = set()
             for pause in plan.pauses:
                 slot = (pause.site >> 1) % _SITES

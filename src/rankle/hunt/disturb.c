@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -127,8 +128,6 @@ static void in_forked_child(void) {
 }
 
 __attribute__((constructor)) static void start(void) {
-    static const char *const rank_variables[] = {"RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK",
-                                                 "PMI_RANK", "SLURM_PROCID"};
     int saved_errno = errno;
     const char *path = getenv("RANKLE_BOARD");
     int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
@@ -141,8 +140,8 @@ __attribute__((constructor)) static void start(void) {
         close(file);
     }
     if (mapped != MAP_FAILED) {
-        for (size_t i = 0; rank < 0 && i < sizeof rank_variables / sizeof *rank_variables; i++) {
-            const char *value = getenv(rank_variables[i]);
+        for (const char *name = mapped->text; rank < 0 && *name; name += strlen(name) + 1) {
+            const char *value = getenv(name);
             rank = value ? atoi(value) : -1;
         }
         uint32_t number = mapped->processes++;

@@ -160,16 +160,16 @@ class _Hunt:
             plan, lead = search.choose(state.disturbed.runs, self._chance)
         trial = self._trials.run(plan)
         search.learn(trial.visits)
-        search.note(plan, lead, trial.visits, trial.signature)
+        group = self._group_of(trial) if trial.signature else None
+        search.note(plan, lead, trial.visits, group.signature if group else None)
         state.disturbed.add(failed=trial.signature is not None)
         state.paused_runs += any(visit.pauses for visit in trial.visits)
-        if trial.signature is None:
+        if group is None:
             state.passing_seconds += trial.seconds
             search.note_passing(trial.seconds)
             self._trials.plain_seconds = search.plain_seconds
             return False
         state.first_failure_at = state.first_failure_at or self._elapsed()
-        group = self._group_of(trial)
         group.count += 1
         group.plan = group.plan or plan
         return True
@@ -177,7 +177,7 @@ class _Hunt:
     def _group_of(self, trial: Trial) -> Group:
         groups, report = self._state.groups, trial.outcome.report
         for group in groups:
-            if group.signature == trial.signature:
+            if group.takes(trial.signature):
                 return group
         assert trial.signature
         name = f"failure-{len(groups) + 1}"
@@ -205,7 +205,7 @@ class _Hunt:
             self._status.show(f"narrowing {group.folder}: trying {len(plan.pauses)} sites")
             trial = self._trials.run(plan)
             slowest = max(slowest, trial.seconds)
-            return trial.visits if trial.signature == group.signature else None
+            return trial.visits if group.takes(trial.signature) else None
 
         narrowing = Narrowing(attempt, self._chance)
         try:

@@ -1,5 +1,6 @@
 """What a hunt has learnt and found, and its files. Every later release opens these."""
 
+import re
 from pathlib import Path
 from typing import TypeVar
 
@@ -46,6 +47,12 @@ class Group(msgspec.Struct):
     """The best for a replay. None while the failure has come only undisturbed."""
     replays: Tally = msgspec.field(default_factory=Tally)
     window: tuple[WindowSite, ...] = ()
+
+    def takes(self, signature: str | None) -> bool:
+        """Where a signature is now the code alone, a saved one may also hold the headline."""
+        code, headline = self.finding.code, re.sub(r"0x[0-9a-f]+|\d+", "N", self.finding.headline)
+        holds_headline = self.signature == f"{code} {headline}"
+        return signature == (code if holds_headline else self.signature)
 
 
 class State(msgspec.Struct):

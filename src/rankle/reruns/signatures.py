@@ -1,16 +1,17 @@
 """What two failures of one kind have in common, whichever rank, address or test they struck."""
 
 import os
-import re
+import signal
 
 from rankle.analysis.rules.failures import faulting_frames
 from rankle.knowledge import cpython, glibc
 from rankle.model.report import Finding, Place
-from rankle.model.snapshot import Process, Snapshot
+from rankle.model.snapshot import Process, Role, Snapshot
 
 _NATIVE_DEPTH = 2
-_NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
 _ABOUT_ENDINGS = ("crash", "uncaught-cpp-exception", "abort-at-exit", "uncaught-exception")
+_JOB_FAILED, _EXIT_STATUS, _KILLED = "job-failed", "exit-status", "killed"
+_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 
 
 def signature(snapshot: Snapshot, finding: Finding) -> str:
@@ -23,8 +24,10 @@ def signature(snapshot: Snapshot, finding: Finding) -> str:
     ]
     if finding.code in _ABOUT_ENDINGS and culprits:
         parts = _of_ending(min(culprits, key=lambda each: (each.ending and each.ending.at) or 0))
-    elif finding.code in ("exit-status", "job-failed", "killed"):
-        parts = re.findall(r"status \d+|SIG\w+", finding.headline)
+    elif finding.code == _JOB_FAILED:
+        parts = _of_status(snapshot.job_status)
+    elif finding.code in (_EXIT_STATUS, _KILLED):
+        parts = _of_status(_first_status(snapshot, finding))
     else:
         parts = _of_places(finding)
     return " ".join([finding.code, *parts])
@@ -42,14 +45,31 @@ def _of_ending(process: Process) -> list[str]:
     return [raised.type, *(f"{_base(f.file)}:{f.line}" for f in raised.frames[:1])]
 
 
+def _first_status(snapshot: Snapshot, finding: Finding) -> int | None:
+    """A rank's children carry its number, and may have ended in other ways."""
+    ended = []
+    for process in snapshot.processes:
+        if (ending := process.ending) and process.rank in (finding.culprit_ranks or [None]):
+            status = -ending.crash.signal if ending.crash else process.exit_status
+            has_failed = status or ending.unannounced
+            if has_failed and ((status or 0) > 0) == (finding.code == _EXIT_STATUS):
+                ended.append(((process.role is Role.LAUNCHER, ending.at or 0), status))
+    return min(ended, key=lambda each: each[0])[1] if ended else None
+
+
+def _of_status(status: int | None) -> list[str]:
+    if status and status > 0:
+        return [f"status {status}"]
+    return [_SIGNAL_NAMES[-status]] if status and -status in _SIGNAL_NAMES else []
+
+
 def _of_places(finding: Finding) -> list[str]:
     """A main thread's own line is often just whichever test or step was running."""
     culprits = set(finding.culprit_ranks)
     places = [p for p in finding.places if not culprits or culprits & {*p.ranks, p.rank}]
     native = [place for place in places if not _is_python(place)]
     in_threads = [place for place in places if place.thread]
-    names = {f"{_base(p.file)}:{p.function}" for p in native or in_threads or places}
-    return sorted(names) or [_NUMBERS.sub("N", finding.headline)]
+    return sorted({f"{_base(p.file)}:{p.function}" for p in native or in_threads or places})
 
 
 def _is_python(place: Place) -> bool:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from rankle.frameworks.mpi.fuzz import mpiexec
+from rankle.frameworks.torch.fuzz import OnTensors
 from rankle.fuzz.adapter import Call, Launch, Result
-from rankle.fuzz.backends.tensors import OnTensors
 from rankle.fuzz.programs import Kind
 from rankle.model.errors import RankleError
 
@@ -100,3 +100,6 @@ facts = {"version": horovod.__version__, "built": " ".join(built)}
             [self.python, "-m", "horovod.runner.launch", *options, self.python, script],
             {"GLOO_SOCKET_IFNAME": "lo", **variables},
         )
+
+
+FUZZ_BACKEND = Horovod

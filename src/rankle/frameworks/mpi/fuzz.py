@@ -134,3 +134,6 @@ def mpiexec(python: str, ranks: int) -> Launch:
     else:
         defaults = {}
     return Launch(command, defaults)
+
+
+FUZZ_BACKEND = Mpi

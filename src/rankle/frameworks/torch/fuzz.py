@@ -4,23 +4,37 @@ import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from rankle.fuzz.adapter import Call, Launch, Result
-from rankle.fuzz.backends.tensors import OnTensors
-from rankle.fuzz.programs import Kind
+from rankle.fuzz.adapter import Backend, Call, Launch, Result
+from rankle.fuzz.programs import ITEM_BYTES, Kind
 from rankle.model.errors import RankleError
 
+_REPEATED = '''\
+def repeated(dtype, *runs):
+    """Each run is some values, and the length that they are repeated to."""
+    parts = [torch.tensor(v, dtype=dtype).repeat(n // len(v) + 1)[:n] for v, n in runs]
+    return torch.cat(parts)
+'''
+_STRIDED = '''\
+def strided(tensor):
+    """The same values, as every second element of a larger tensor."""
+    return torch.stack([tensor, tensor + 50], 1)[:, 0]
+'''
+_CHECK = """\
+def check(result, expected):
+    assert torch.equal(result, expected), f"rank {rank} got {result}, not {expected}"
+"""
 _OUTPUTS = "list({y}.split({receive_counts}))"
 _INPUTS = "list({x}.split({send_counts}))"
 _AT_ROOT = " if rank == {root} else None"
 
 
 def _call(kind: Kind, function: str, arguments: str, result: Result = Result.BUFFER) -> Call:
-    start = f"dist.{function}({arguments}{', ' * bool(arguments)}group={{group}}"
+    start = f"dist.{function}({arguments}{{group}}"
     return Call(kind, start + ")", start + ", async_op=True)", result)
 
 
 def _message(function: str, arguments: str) -> Call:
-    blocking = f"{function}({arguments}, group={{group}}, tag={{tag}})"
+    blocking = f"{function}({arguments}{{group}}, tag={{tag}})"
     return Call(Kind.SEND_RECEIVE, f"dist.{blocking}", f"dist.i{blocking}")
 
 
@@ -50,7 +64,17 @@ _CALLS["all_to_all_single"] = replace(_CALLS["all_to_all_single"], uneven=True)
 _CALLS["send"] = replace(_message("send", "{x}, {peer}"), receiver=_message("recv", "{y}, {root}"))
 
 
+class OnTensors(Backend):
+    """What every backend that works on torch's tensors has."""
+
+    dtypes = {name: f"torch.{name}" for name in ITEM_BYTES}
+    tensor = "torch.tensor({values}, dtype={dtype})"
+    helpers = {"repeated": _REPEATED, "strided": _STRIDED, "check": _CHECK}
+    refusals = (*Backend.refusals, "cannot use", "invalid scalar type")
+
+
 class Torch(OnTensors):
+    short_names = ("gloo", "nccl")
     module = "torch"
     install = "torch"
     inspection = """\
@@ -101,7 +125,7 @@ facts = {"version": torch.__version__, "built": " ".join(built), "gpus": torch.c
         return "\n".join(lines)
 
     def group(self, variable: str | None) -> str:
-        return variable or "None"
+        return f", group={variable}" if variable else ""
 
     def launch(self, script: str) -> Launch:
         with socket.socket() as probe:
@@ -115,3 +139,6 @@ facts = {"version": torch.__version__, "built": " ".join(built), "gpus": torch.c
         )
         variables = {f"{self._variant.upper()}_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
         return Launch([self.python, "-m", "torch.distributed.run", *options, script], variables)
+
+
+FUZZ_BACKEND = Torch
