@@ -16,6 +16,7 @@ from rankle.analysis.rules.logs import read_messages
 from rankle.analysis.rules.network import lost_data
 from rankle.analysis.rules.one_moment import COLLECT_MORE
 from rankle.analysis.rules.records import never_issued
+from rankle.analysis.rules.results import results
 from rankle.analysis.rules.silent_mismatches import silent_mismatches, with_mismatches
 from rankle.analysis.rules.waits import Waits, judge_waits
 from rankle.knowledge import plugins
@@ -73,7 +74,7 @@ def _of_the_core(graph: Graph, waits: Waits, failed: list[Fault]) -> list[Fault 
         if not found and (status := job.snapshot.job_status) and not job.snapshot.interrupted:
             found = [failed_command(status)]
         found += waits.notes
-    return [*found, *never_issued(job, matches)]
+    return [*found, *never_issued(job, matches), *results(job)]
 
 
 def _of_the_frameworks(graph: Graph) -> Iterator[Fault | Note | Gap]:

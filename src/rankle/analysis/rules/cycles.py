@@ -190,7 +190,8 @@ def _locks(root: Root) -> Fault | None:
         )
     if len(waiters) < len(root.actors):
         holder = next(iter(_holders(root, first)), first)
-        headline = f"{phrases.name(first)} waits for {locks[0]}, whose holder {phrases.doing(holder, root.graph)}"
+        doing = phrases.doing(holder, root.graph)
+        headline = f"{phrases.name(first)} waits for {locks[0]}, whose holder {doing}"
         return _deadlock(root, WAIT_UNDER_LOCK, headline, "release the lock first", *facts)
     one_process = len({id(actor.process) for actor in waiters}) == 1
     names = [

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from rankle.analysis.diagnose import diagnose
 from rankle.analysis.graph.permanence import LATE_RANK_SECONDS
+from rankle.analysis.rules.results import OVERDUE_EVENT
 from rankle.collect.observe import observe
 from rankle.collect.tracking import Tracked, Tracker
 from rankle.knowledge import preloads, secrets
 from rankle.model.errors import RankleError
 from rankle.model.escapes import NOTEWORTHY, Escape
-from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
+from rankle.model.events import Event
+from rankle.model.report import Certainty, Finding, Report, Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
 from rankle.model.threads import Motion
 from rankle.model.wording import duration
@@ -64,12 +66,8 @@ def overdue(look: Sighting | None, seconds: float, why: str) -> Sighting:
             Sighting(look.snapshot, replace(look.report, verdict=Verdict.STALL)) if unsure else look
         )
     snapshot = look.snapshot if look else Snapshot(FORMAT_VERSION)
-    headline = f"the job had not ended after {duration(seconds)}; {why}"
-    advice = "look for a loop that never ends, or allow more time with --timeout"
-    finding = Finding("never-ended", headline, Certainty.POSSIBLE, (), (), (), (), advice)
-    stacks = look.report.stacks if look else ()
-    report = Report(SCHEMA_VERSION, Verdict.STALL, headline, (finding,), stacks=stacks)
-    return Sighting(snapshot, report)
+    event = Event(OVERDUE_EVENT, f"{duration(seconds)}; {why}")
+    return sighting_of(replace(snapshot, events=(*snapshot.events, event)))
 
 
 def identity(report: Report) -> Hashable:
