@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
+sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/support"))
 import jobs
 
 __all__ = ["jobs", "spread", "timed", "tool"]

@@ -17,10 +17,9 @@ from pathlib import Path
 import numpy
 import psutil
 from measure import jobs, spread, tool
+from scenarios.torchrun.cases import PERMANENT
 
 import rankle
-
-import faults  # isort: skip
 
 PAIRS, WINDOW = 100, 1.0
 RUN_PAIRS = int(os.environ.get("PAIRS", 7))
@@ -79,8 +78,8 @@ def watcher():
 
 def detection():
     delays = []
-    for fault in faults.PERMANENT:
-        command = jobs.watched(jobs.torchrun(fault.script, ranks=fault.ranks))
+    for fault in PERMANENT:
+        command = jobs.watched(fault.arguments())
         with tempfile.TemporaryDirectory() as folder, jobs.Job(command, folder) as job:
             assert job.finish()[0] == 124
             last_progress = max(note.stat().st_mtime for note in job.folder.glob("ready.*"))

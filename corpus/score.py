@@ -12,10 +12,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/support"))
 import jobs
-from case import CORPUS, built
+from trial import built, diagnose, is_false_alarm
 
-SUITES = sorted(path.stem for path in (CORPUS / "cases").glob("*.py"))
+# A race takes a hunt, which is for the tests and for benchmarks/hunt.py.
+SUITES = sorted({path.parent.name for path in jobs.SCENARIOS.glob("*/cases.py")} - {"racy"})
 COLUMNS = (("Right culprit", "faults"), ("Right cause", "faults"), ("False alarms", "healthy"))
 
 
@@ -30,10 +32,10 @@ def parse_arguments():
 
 def chosen_trials(arguments):
     for suite in SUITES:
-        for case in importlib.import_module(f"cases.{suite}").CASES:
+        for case in importlib.import_module(f"scenarios.{suite}.cases").CASES:
             named = any(word in f"{suite}/{case.name}" for word in arguments.words or [""])
             if named and (case.in_ci or not arguments.ci):
-                twins = (False, True) if case.has_twin and case.code else (False,)
+                twins = (False, True) if case.twin_verdicts and case.code else (False,)
                 yield from [(suite, case, healthy) for healthy in twins] * arguments.repeat
 
 
@@ -43,19 +45,21 @@ def score(suite, case, healthy):
     is_sound = healthy or case.code is None
     points = Counter({"healthy" if is_sound else "faults": 1})
     try:
-        report = case.diagnose(folder, healthy=healthy)
+        report = diagnose(case, folder, healthy=healthy)
+        is_accused = is_sound and is_false_alarm(case, report, folder)
     except (AssertionError, subprocess.SubprocessError) as error:
         said, right = f"could not be run: {str(error)[-300:]}", False
         points["not run"] = 1
     else:
         said = f"{report.verdict.value}: {report.summary}"
         if is_sound:
-            right = not case.is_false_alarm(report, folder)
-            points["False alarms"] = not right
+            points["False alarms"], right = is_accused, not is_accused
         else:
-            points["Right culprit"] = case.has_culprits(report)
-            points["Right cause"] = case.has_cause(report)
-            right = points["Right culprit"] and points["Right cause"]
+            # The report may come before every rank that will wait has begun to.
+            mistakes = case.mistakes(report) - {"waiting"}
+            points["Right culprit"] = "culprits" not in mistakes
+            points["Right cause"] = mistakes <= {"culprits"}
+            right = not mistakes
     points["wrong"] = not right
     name = f"{suite}/{case.name}" + " (healthy twin)" * healthy
     mark = "right" if right else f"WRONG (see {folder})"

@@ -83,7 +83,7 @@ def test_command_does_what_it_is_shown_for(command, start, tmp_path, request):
     (here / "stacks").mkdir()
     for source, name in (
         ("examples/train.py", "train.py"),
-        ("corpus/programs/mpi_receive_cycle.py", "mpi_train.py"),
+        ("tests/scenarios/mpi/mpi_receive_cycle.py", "mpi_train.py"),
         ("tests/fixtures/pastes/exception_torchrun.txt", "slurm-1234.out"),
         ("tests/fixtures/pastes/odd_rank_py_spy.txt", "stacks/dump.txt"),
         ("tests/fixtures/formats/snapshot-1.rankle", "hang.rankle"),

@@ -1,43 +1,22 @@
 """What keeps a wait from being permanent, and what does not."""
 
 import sys
-from pathlib import Path
 
 import pytest
 from builders import at, calls, in_call, job, rank, receiving, running
+from case import name_of, named
 from faults import text_of
 from interpreters import OTHER_PYTHONS
-from jobs import SCENARIOS, python, wait_until
+from jobs import SCENARIOS, wait_until
 from msgspec.structs import replace
+from scenarios.healthy import cases as healthy
+from scenarios.plain import cases as plain
 
 import rankle
 from rankle.model.snapshot import Process, Role, Seen, State
 from rankle.model.threads import CallKind, Frame, Motion, Wait, WaitKind
 
-HEALTHY = Path(__file__).parents[2] / "corpus" / "programs" / "healthy"
-WAYS_OUT = {
-    "lock_backs_off": ("timer", "has a time-out that the job may catch"),
-    "socket_gives_up": ("timer", "has a time-out that the job may catch"),
-    "alarm_breaks_lock": ("signal", "prepared for SIGALRM"),
-    "handler_opens_gate": ("signal", "prepared for SIGUSR2"),
-    "until_ctrl_c": ("signal", "prepared for SIGINT"),
-    "lease_expires": ("thread", "in `reap`"),
-    "late_drain": ("thread", "in `later`"),
-    "watchdog_exits": ("thread", "in `watchdog`"),
-    "daemons_deadlocked": ("thread", "rank 0 can still run"),
-    "callback_opens_gate": ("thread", "child process"),
-    "timer_kills_child": ("timer", "has a time-out"),
-    "parent_gives_up": ("supervisor", "may end it and go on"),
-    "script_retries": ("supervisor", "may end it and go on"),
-    "log_handler_breaks_cycle": ("thread", "in `heartbeat`"),
-    "flock_freed_by_keeper": ("thread", "in `keeper`"),
-    "named_lock_posted": ("unwatched", "not every way out"),
-    "child_sets_alarm": ("signal", "prepared for SIGALRM"),
-    "child_arms_faulthandler": ("timer", "has a time-out"),
-    "spin_on_clock": ("unwatched", "spins for cannot be read"),
-}
-ON_EVERY_PYTHON = ("handler_opens_gate", "lease_expires", "callback_opens_gate")
-SURROUNDINGS = ("main_gets", "main_awaits_futures", "main_polls")
+WITH_A_WAY_OUT = [case for case in healthy.CASES if case.way_out]
 
 
 def first_look_with(job, is_it):
@@ -53,32 +32,32 @@ def first_look_with(job, is_it):
     return wait_until(look, "the finding", 45)
 
 
-def check_way_out(start, name, interpreter):
-    variables = {"PYTHONPATH": str(SCENARIOS), "SCENARIO_SECONDS": "3600"}
-    job = start([interpreter, HEALTHY / f"{name}.py"], environment=variables)
-    escape, words = WAYS_OUT[name]
+def check_way_out(start, case, interpreter):
+    job = start(case.arguments(python=interpreter), environment={"SCENARIO_SECONDS": "3600"})
+    escape, words = case.way_out
     finding = first_look_with(job, lambda each: escape in each.escapes and words in text_of(each))
     assert not finding.permanent
 
 
-@pytest.mark.parametrize("name", WAYS_OUT)
-def test_way_out_is_found_and_named(start, name):
-    check_way_out(start, name, sys.executable)
+@pytest.mark.parametrize("case", WITH_A_WAY_OUT, ids=name_of)
+def test_way_out_is_found_and_named(start, case):
+    check_way_out(start, case, sys.executable)
 
 
 @pytest.mark.parametrize("interpreter", OTHER_PYTHONS)
 def test_ways_out_in_another_python(start, interpreter):
-    for name in ON_EVERY_PYTHON:
-        check_way_out(start, name, interpreter)
-    job = start(python("plain_surroundings", "main_gets", interpreter=interpreter))
-    assert first_look_with(job, lambda each: each.permanent).code == "lock-order"
+    for case in WITH_A_WAY_OUT:
+        if case.on_every_python:
+            check_way_out(start, case, interpreter)
+    closed = named("surroundings_main_gets", plain.PERMANENT)
+    job = start(closed.arguments(python=interpreter))
+    assert first_look_with(job, lambda each: each.permanent).code == closed.code
 
 
-@pytest.mark.parametrize("name", SURROUNDINGS)
-def test_heartbeat_and_a_handler_that_sets_flags_open_no_cycle(start, name):
-    job = start(python("plain_surroundings", name))
-    finding = first_look_with(job, lambda each: each.permanent)
-    assert (finding.code, finding.escapes) == ("lock-order", ())
+@pytest.mark.parametrize("case", plain.PERMANENT, ids=name_of)
+def test_heartbeat_and_a_handler_that_sets_flags_open_no_cycle(start, case):
+    finding = first_look_with(start(case.arguments()), lambda each: each.permanent)
+    assert (finding.code, finding.escapes) == (case.code, ())
 
 
 def test_rank_that_was_not_found_has_not_exited(start):

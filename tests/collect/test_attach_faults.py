@@ -1,9 +1,12 @@
 """Each kind of fault on a real torchrun job, and its healthy twin."""
 
 import pytest
+from case import name_of, named
 from debuggers import dump_ranks
-from faults import FAULTS, PERMANENT, script_of, text_of
+from faults import text_of
 from jobs import torchrun
+from scenarios.ranks.cases import PREPROCESSING, SLOW_STEPS
+from scenarios.torchrun.cases import CASES, PERMANENT
 
 import rankle
 
@@ -11,25 +14,25 @@ import rankle
 DUMPED_BY_GDB = ("extra_collective", "gil_mutex")
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=script_of)
+@pytest.mark.parametrize("fault", CASES, ids=name_of)
 def test_fault_is_diagnosed_live_and_dumps_of_it_blame_nobody_else(start, fault):
-    job = start(torchrun(fault.script, ranks=fault.ranks))
-    job.wait_ready(fault.ranks)
+    job = start(fault.arguments())
+    job.wait_ready(fault.attach_when_ready)
     snapshot, report = job.settle(fault.code, waiting=fault.waiting)
     fault.check(report)
     assert len(report.findings) == 1
     assert fault in PERMANENT or not report.findings[0].permanent
     assert not rankle.diagnose(job.glance()).gaps
-    for folder in dump_ranks(snapshot, job.folder, with_gdb=fault.script in DUMPED_BY_GDB):
+    for folder in dump_ranks(snapshot, job.folder, with_gdb=fault.name in DUMPED_BY_GDB):
         findings = rankle.diagnose(rankle.load(folder)).findings
         blamed = {rank for finding in findings for rank in finding.culprit_ranks}
         assert blamed <= set(fault.culprits), (folder, findings)
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=script_of)
+@pytest.mark.parametrize("fault", CASES, ids=name_of)
 def test_healthy_twin_is_not_accused(start, fault):
-    job = start(torchrun(fault.script, "healthy", ranks=fault.ranks))
-    job.wait_ready(fault.ranks)
+    job = start(fault.arguments(healthy=True))
+    job.wait_ready(fault.attach_when_ready)
     for _ in range(2):
         report = rankle.diagnose(rankle.capture(job.pid))
         assert report.verdict == "healthy", report.findings
@@ -37,25 +40,25 @@ def test_healthy_twin_is_not_accused(start, fault):
 
 
 def test_slow_rank_that_keeps_its_pace_is_healthy(start):
-    job = start(torchrun("slow_steps"))
+    job = start(SLOW_STEPS.arguments())
     job.wait_ready(2)
     for _ in range(2):
         assert rankle.diagnose(rankle.capture(job.pid)).verdict == "healthy"
 
 
 def test_long_preprocessing_is_a_stall_that_is_still_running(start):
-    job = start(torchrun("preprocessing", "3600"))
+    job = start(PREPROCESSING.arguments())
     job.wait_ready(2)
-    _, report = job.settle("rank-busy", waiting=(1,))
-    assert report.verdict == "stall"
+    _, report = job.settle(PREPROCESSING.code, waiting=PREPROCESSING.waiting)
+    PREPROCESSING.check(report)
     assert "rank 0 is still running" in report.summary
     assert report.findings[0].places[0].function in ("tokenize", "<genexpr>")
 
 
-@pytest.mark.parametrize("script", ["extra_collective", "uneven_steps"])
-def test_without_the_recorder_stacks_give_the_same_culprit(start, script):
-    fault = next(fault for fault in FAULTS if fault.script == script)
-    job = start(torchrun(script, ranks=3), environment={"TORCH_FR_BUFFER_SIZE": "0"})
+@pytest.mark.parametrize("name", ["extra_collective", "uneven_steps"])
+def test_without_the_recorder_stacks_give_the_same_culprit(start, name):
+    fault = named(name, CASES)
+    job = start(fault.arguments(), environment={"TORCH_FR_BUFFER_SIZE": "0"})
     job.wait_ready(3)
     _, report = job.settle(fault.code, waiting=fault.waiting)
     assert report.findings[0].culprit_ranks == fault.culprits

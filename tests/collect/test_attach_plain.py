@@ -2,73 +2,43 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
-from faults import text_of
+from case import name_of
 from interpreters import OTHER_PYTHONS
 from jobs import SCENARIOS, python
+from scenarios.plain.cases import DEADLOCKS, STALLS
 
 import rankle
 
-CASES = {
-    "plain_locks Lock with": ("lock-order", "proven", "zahlungsläufer"),
-    "plain_locks RLock with": ("lock-order", "proven", "`pay_with`"),
-    "plain_locks RLock acquire": ("lock-order", "proven", "`pay_acquire`"),
-    "plain_locks Lock acquire": ("lock-order", "likely", "(inferred)"),
-    "plain_finalizer": ("self-deadlock", "proven", "`registry_lock`"),
-    "plain_queues": ("wait-cycle", "likely", "Queue `requests`"),
-    "plain_queues simple": ("wait-cycle", "likely", "SimpleQueue `requests`"),
-    "plain_dead_producer": ("nobody-to-wake", "likely", "Event `loaded`"),
-    "plain_join_before_drain": ("full-pipe", "proven", "QueueFeederThread"),
-    "plain_shared_lock": ("wait-under-lock", "proven", "`shared`"),
-    "plain_sockets tcp": ("wait-cycle", "proven", "the socket to 127.0.0.1:"),
-    "plain_sockets unix": ("wait-cycle", "proven", "socket:["),
-    "plain_forked_mutex": ("fork-inherited-lock", "proven", "mutex 0x"),
-    "plain_lost_task": ("task-lost", "likely", "forgets the task"),
-    "plain_exit": ("thread-blocks-exit", "likely", "`daemon=True`"),
-    "plain_pool": ("pool-starved", "likely", "pool"),
-}
-ON_EVERY_PYTHON = [
-    "plain_locks Lock with",
-    "plain_locks RLock acquire",
-    "plain_finalizer",
-    "plain_queues",
-    "plain_queues simple",
-    "plain_shared_lock",
-]
 
-
-def check(start, case, interpreter):
-    code, _, mention = CASES[case]
-    job = start(python(*case.split(), interpreter=interpreter))
+def check(start, case, interpreter=sys.executable):
+    job = start(case.arguments(python=interpreter))
     job.wait_ready()
-    _, report = job.settle(code, patient=False)
-    [finding] = report.findings
-    assert report.verdict == "deadlock"
-    assert finding.culprit_ranks == (0,)
-    assert finding.places[0].source.endswith("# here")
-    assert mention in text_of(finding)
-    return finding
+    _, report = job.settle(case.code, patient=False)
+    case.check(report)
+    return report
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", DEADLOCKS, ids=name_of)
 def test_fault_is_diagnosed(start, case):
-    assert check(start, case, sys.executable).certainty == CASES[case][1]
+    assert len(check(start, case).findings) == 1
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", DEADLOCKS, ids=name_of)
 def test_healthy_twin_is_no_deadlock(start, case):
-    job = start(python(*case.split(), "healthy"))
+    job = start(case.arguments(healthy=True))
     job.wait_ready()
     for _ in range(3):
         report = rankle.diagnose(job.glance())
-        assert report.verdict in ("healthy", "stall"), report.findings
+        assert report.verdict in case.twin_verdicts, report.findings
 
 
 @pytest.mark.parametrize("interpreter", OTHER_PYTHONS)
-@pytest.mark.parametrize("case", ON_EVERY_PYTHON)
+@pytest.mark.parametrize("case", [case for case in DEADLOCKS if case.on_every_python], ids=name_of)
 def test_job_may_run_another_python(start, case, interpreter):
-    check(start, case, interpreter)
+    assert len(check(start, replace(case, certainty=None), interpreter).findings) == 1
 
 
 @pytest.mark.parametrize("interpreter", OTHER_PYTHONS)
@@ -92,24 +62,9 @@ def test_exception_and_gil_are_read_in_another_python(start, interpreter):
     assert version.startswith(process.versions["python"])
 
 
-@pytest.mark.parametrize(
-    ("case", "code"),
-    [
-        ("compute_with_gil", "gil-held"),
-        ("event_beside_heartbeat", "unanswered-wait"),
-        ("event_for_signal", "unanswered-wait"),
-        ("lock_as_signal", "self-deadlock"),
-        ("lock_for_timer", "self-deadlock"),
-        ("uninterruptible", "uninterruptible-sleep"),
-    ],
-)
-def test_wait_that_may_end_is_only_a_stall(start, case, code):
-    job = start(python("plain_stalls", case))
-    job.wait_ready()
-    _, report = job.settle(code, patient=False)
-    assert report.verdict == "stall"
-    assert report.findings[0].places[0].function == case
-    assert report.findings[0].places[0].source.endswith("# here")
+@pytest.mark.parametrize("case", STALLS, ids=name_of)
+def test_wait_that_may_end_is_only_a_stall(start, case):
+    check(start, case)
 
 
 @pytest.mark.parametrize("interpreter", [sys.executable, *OTHER_PYTHONS])

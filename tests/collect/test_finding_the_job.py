@@ -37,7 +37,7 @@ def test_any_process_leads_to_the_whole_job(start):
 
 def test_ranks_behind_a_shell_wrapper(start, tmp_path):
     wrapper = tmp_path / "wrapper.sh"
-    wrapper.write_text(f"{sys.executable} {SCENARIOS}/gil_mutex.py\necho done\n")
+    wrapper.write_text(f"{sys.executable} {SCENARIOS}/torchrun/gil_mutex.py\necho done\n")
     job = start([*torchrun("", options=["--no-python"])[:-1], "sh", wrapper])
     job.wait_ready(2)
     snapshot, _ = job.settle("gil-deadlock", job.pid_of(0), waiting=(0,))

@@ -10,7 +10,7 @@ from faults import text_of
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     library = tmp_path_factory.mktemp("handlers") / "libhandlers.so"
-    source = jobs.SCENARIOS / "fork_handlers.c"
+    source = jobs.program("fork_handlers.c")
     subprocess.run(["cc", "-g", "-shared", "-fPIC", "-pthread", "-o", library, source], check=True)
     return library
 

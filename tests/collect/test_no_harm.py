@@ -36,7 +36,7 @@ def refuse(*_):
 def touchy_library(tmp_path_factory):
     library = tmp_path_factory.mktemp("touchy") / "libtouchy.so"
     options = ["-O1", "-fno-omit-frame-pointer", "-shared", "-fPIC", "-pthread"]
-    subprocess.run(["cc", *options, "-o", library, SCENARIOS / "touchy.c"], check=True)
+    subprocess.run(["cc", *options, "-o", library, SCENARIOS / "native/touchy.c"], check=True)
     return library
 
 

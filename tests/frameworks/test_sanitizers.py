@@ -32,7 +32,7 @@ SUMMARY: ThreadSanitizer: data race /src/cache.cc:12:10 in Cache::size() const
 @pytest.fixture(scope="module")
 def racy(tmp_path_factory):
     program = tmp_path_factory.mktemp("races") / "races"
-    command = ["c++", "-g", "-fsanitize=thread", "-o", program, jobs.SCENARIOS / "races.cpp"]
+    command = ["c++", "-g", "-fsanitize=thread", "-o", program, jobs.program("races.cpp")]
     if subprocess.run(command, capture_output=True).returncode:
         pytest.skip("the compiler has no ThreadSanitizer")
     return program

@@ -98,7 +98,7 @@ def test_real_rank_that_never_issued_the_call(gloo, kind):
     assert len(report.findings) == 1
     if kind == "pickle":
         place = report.findings[0].places[0]
-        lines = (jobs.SCENARIOS / "dumping.py").read_text().splitlines()
+        lines = jobs.program("dumping.py").read_text().splitlines()
         assert lines[place.line - 1].endswith("# here")
 
 

@@ -3,7 +3,7 @@
 import pytest
 from builders import at, calls, in_call, job, rank
 from faults import text_of
-from jobs import SCENARIOS, Job, torchrun
+from jobs import Job, torchrun
 
 from rankle import diagnose
 from rankle.collect.process.source import Source
@@ -97,8 +97,8 @@ def test_stage_outside_the_loop_has_left_it_only_if_it_is_below(line, code, culp
 
 
 def test_live_mesh_names_its_dimension(tmp_path):
-    command = torchrun("../../corpus/programs/dtensor_late_rank", ranks=4)
-    with Job(command, tmp_path, {"PYTHONPATH": str(SCENARIOS)}) as running:
+    command = torchrun("dtensor_late_rank", ranks=4)
+    with Job(command, tmp_path) as running:
         running.wait_ready(4)
         _, report = running.settle("rank-asleep", waiting=(0, 1, 2))
     finding = report.findings[0]

@@ -1,6 +1,7 @@
 """What every scenario shares. `SCRIPT healthy` runs a scenario's healthy twin.
 
-A line that a diagnosis must point at ends in `# here`.
+A line that a diagnosis must point at ends in `# here`. Each folder of programs has a link to
+this file, so that they run as they are, on any Python from 3.8 on.
 """
 
 import ctypes

@@ -14,8 +14,10 @@ import psutil
 import rankle
 from rankle.collect.observe import observe
 from rankle.model.report import Report
+from rankle.model.snapshot import GapKind
 
 SCENARIOS = Path(__file__).parents[1] / "scenarios"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 RANKLE = [sys.executable, "-m", "rankle"]
 PATIENCE = 120
 
@@ -28,18 +30,27 @@ def wait_until(condition, what, seconds=PATIENCE):
     return result
 
 
-def torchrun(script, *arguments, ranks=2, options=()):
+def program(name):
+    """The path of a scenario's file or of an example, by its name. `.py` may be left out."""
+    file = name if "." in name else f"{name}.py"
+    found = [*SCENARIOS.glob(f"*/{file}"), *EXAMPLES.glob(file)]
+    assert len(found) == 1, f"{file} must name one program, and names {found}"
+    return found[0]
+
+
+def torchrun(script, *arguments, ranks=2, options=(), interpreter=sys.executable):
+    """With "" for a script, the last word is for the caller to replace."""
     return [
-        *(sys.executable, "-m", "torch.distributed.run", "--rdzv-backend=c10d"),
+        *(str(interpreter), "-m", "torch.distributed.run", "--rdzv-backend=c10d"),
         *("--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"),
         *options,
-        str(SCENARIOS / f"{script}.py"),
+        script and str(program(script)),
         *arguments,
     ]
 
 
 def python(script, *arguments, interpreter=sys.executable):
-    return [str(interpreter), str(SCENARIOS / f"{script}.py"), *arguments]
+    return [str(interpreter), str(program(script)), *arguments]
 
 
 def watched(command, *options):
@@ -52,10 +63,21 @@ def run_rankle(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
 
 
+def without_failed_plugins(report):
+    """Rankle goes on when the code for a framework raises, which must not hide that from a test."""
+    failures = [gap for gap in report.gaps if gap.kind == GapKind.PLUGIN]
+    assert not failures, failures
+    return report
+
+
+def read_report(file):
+    return without_failed_plugins(msgspec.json.decode(file.read_bytes(), type=Report))
+
+
 def build_native_library(folder):
     library = Path(folder) / "libscenario.so"
     command = ["cc", "-g", "-O1", "-shared", "-fPIC", "-pthread", "-o", library]
-    sources = [SCENARIOS / "native.c", SCENARIOS / "crashes.cpp"]
+    sources = [program("native.c"), program("crashes.cpp")]
     subprocess.run([*command, *sources, "-lstdc++"], check=True)
     return library
 
@@ -102,7 +124,7 @@ class Job:
         status = self.process.wait(PATIENCE)
         assert "Traceback" not in self.output() or "rankle/watch" not in self.output()
         assert (self.folder / "report.json").exists(), self.output()
-        return status, msgspec.json.decode((self.folder / "report.json").read_bytes(), type=Report)
+        return status, read_report(self.folder / "report.json")
 
     def incidents(self):
         return sorted(self.folder.glob("rankle-incidents/*"))
@@ -120,7 +142,7 @@ class Job:
         deadline = time.monotonic() + 45
         while True:
             snapshot = rankle.capture(pid or self.pid) if patient else self.glance(pid)
-            report = rankle.diagnose(snapshot)
+            report = without_failed_plugins(rankle.diagnose(snapshot))
             first = report.findings[0] if report.findings else None
             if first and first.code == code:
                 if waiting in (None, first.waiting_ranks):

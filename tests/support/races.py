@@ -1,42 +1,35 @@
-"""Each racy program, with what a hunt must find in it."""
+"""Builds each racy scenario, and judges what a hunt finds in it."""
 
 import subprocess
-import sys
 from dataclasses import dataclass
 
-from jobs import SCENARIOS
-
-RACY = SCENARIOS / "racy"
+from case import Case
+from scenarios.racy.cases import CASES
 
 
 @dataclass(frozen=True)
 class Race:
-    source: str
-    code: str
-    mention: str
-    faulty_functions: tuple[str, ...]
+    case: Case
+
+    @property
+    def source(self):
+        return self.case.name
 
     def command(self, folder):
         if self.source.endswith(".py"):
-            return [sys.executable, str(RACY / self.source)]
+            return self.case.arguments()
         program = folder / self.source.removesuffix(".cpp")
         options = ["-g", "-O1", "-pthread", "-o", program]
-        subprocess.run(["c++", *options, RACY / self.source], check=True)
+        subprocess.run(["c++", *options, *self.case.arguments()], check=True)
         return [str(program)]
 
     def is_found_by(self, finding):
-        return finding["code"] == self.code and self.mention in finding["headline"]
+        is_mentioned = all(phrase in finding["headline"] for phrase in self.case.mentions)
+        return finding["code"] == self.case.code and is_mentioned
 
     def has_window_in(self, finding):
         callers = (place for site in finding["window"] for place in site["places"][:2])
-        return any(place["function"] in self.faulty_functions for place in callers)
+        return any(place["function"] in self.case.window for place in callers)
 
 
-RACES = [
-    Race("published_early.cpp", "uncaught-cpp-exception", "std::out_of_range", ("submit",)),
-    Race("freed_at_shutdown.cpp", "crash", "SIGSEGV", ("flush",)),
-    Race("lost_wakeup.cpp", "nobody-to-wake", "await_batch", ("await_batch",)),
-    Race("inverted_locks.py", "lock-order", "opposite orders", ("insert", "evict")),
-    Race("check_then_act.py", "uncaught-exception", "2 connections", ("connection_to",)),
-    Race("checkpoint_after_barrier.py", "uncaught-exception", "IndexError", ("save_checkpoint",)),
-]
+RACES = [Race(case) for case in CASES]

@@ -5,16 +5,17 @@ import signal
 import sys
 
 import pytest
-from faults import PERMANENT, script_of
+from case import name_of
 from jobs import SCENARIOS, python, torchrun, wait_until, watched
+from scenarios.torchrun.cases import PERMANENT
 
 import rankle
 
 
 # The tests of attach diagnose each of them, and `run` shares that code.
-@pytest.mark.parametrize("fault", PERMANENT[::2], ids=script_of)
+@pytest.mark.parametrize("fault", PERMANENT[::2], ids=name_of)
 def test_deadlock_is_reported_and_ended(start, fault):
-    job = start(watched(torchrun(fault.script, ranks=fault.ranks)))
+    job = start(watched(fault.arguments()))
     status, report = job.finish()
     assert status == 124
     fault.check(report)

@@ -43,7 +43,7 @@ def extension(tmp_path_factory):
     """The folder of `tally`, built with the sanitizer."""
     folder = tmp_path_factory.mktemp("extension")
     options = "-fsanitize=thread", "-I", sysconfig.get_path("include")
-    if not compile_library(jobs.SCENARIOS / "tally.c", folder / "tally.so", *options):
+    if not compile_library(jobs.program("tally.c"), folder / "tally.so", *options):
         pytest.skip("the compiler has no ThreadSanitizer")
     try:
         prepare(["true"], os.environ).close()
@@ -132,7 +132,7 @@ def test_races_are_reported_when_a_stuck_job_is_ended(sanitize):
 
 def test_a_thread_that_blocks_inside_the_runtime(start, extension, tmp_path):
     library = tmp_path / "libreenters.so"
-    assert compile_library(jobs.SCENARIOS / "fork_handlers.c", library)
+    assert compile_library(jobs.program("fork_handlers.c"), library)
     preload = f"LD_PRELOAD={library} {find_runtime(['true'], os.environ, None).path}"
     command = ["env", preload, *jobs.python("sanitized", "reenters")]
     job = start(["setarch", "-R", *command])

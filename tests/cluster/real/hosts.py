@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from jobs import SCENARIOS, Job, wait_until
+from jobs import Job, program, wait_until
 
 ADDRESSES = {"login": "10.77.0.1", "node1": "10.77.0.11", "node2": "10.77.0.12"}
 NODES = ("node1", "node2")
@@ -135,5 +135,5 @@ def torchrun_node(number, script, *arguments, ranks=1, port=29500):
     return [
         *(sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={number}"),
         *(f"--nproc-per-node={ranks}", f"--master-addr={ADDRESSES['node1']}"),
-        *(f"--master-port={port}", str(SCENARIOS / f"{script}.py"), *arguments),
+        *(f"--master-port={port}", str(program(script)), *arguments),
     ]

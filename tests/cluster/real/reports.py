@@ -4,12 +4,13 @@ import os
 import subprocess
 
 import msgspec
-from faults import FAULTS
+from case import named
 from jobs import PATIENCE, RANKLE, wait_until
+from scenarios.torchrun.cases import CASES
 
 from rankle.model.report import Report
 
-GIL = next(fault for fault in FAULTS if fault.script == "gil_mutex")
+GIL = named("gil_mutex", CASES)
 
 
 def attach(hosts, *options, environment=(), host="login"):

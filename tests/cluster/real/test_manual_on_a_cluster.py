@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from hosts import torchrun_node
-from jobs import PATIENCE, SCENARIOS, wait_until
-from manual import CHECKOUT, ON_A_CLUSTER
+from jobs import PATIENCE, wait_until
+from manual import ON_A_CLUSTER
 
 
 def test_commands(hosts, start_on, tmp_path):
@@ -17,7 +17,7 @@ def test_commands(hosts, start_on, tmp_path):
     enter = f"exec ip netns exec {hosts.prefix}$node"
     # No engine for containers can run here, so `docker` and `kubectl` enter a namespace.
     programs = {
-        "launch.sh": "exec " + launch.replace(str(SCENARIOS), str(CHECKOUT / "examples")),
+        "launch.sh": "exec " + launch,
         "ssh": f'exec {shutil.which("ssh")} {ssh_options} "$@"',
         "docker": f'node=$2; shift 2; {enter} "$@"',
         "kubectl": f'test $1 = get && exec echo pod/node1 node2; node=$4; shift 5; {enter} "$@"',

@@ -118,8 +118,9 @@ def test_sockets_are_joined_across_hosts(hosts, two_nodes):
 def test_job_in_a_container_is_seen_from_the_host(hosts, start_on, tmp_path):
     """Its files are on a file system that the host does not have."""
     (inside := tmp_path / "inside").mkdir()
-    launch = shlex.join(torchrun("gil_mutex")).replace(str(SCENARIOS), str(inside))
-    script = f"mount -t tmpfs none {inside} && cp {SCENARIOS}/*.py $SCENARIO_LIBRARY {inside} && "
+    outside = SCENARIOS / "torchrun"
+    launch = shlex.join(torchrun("gil_mutex")).replace(str(outside), str(inside))
+    script = f"mount -t tmpfs none {inside} && cp {outside}/*.py $SCENARIO_LIBRARY {inside} && "
     script += f"SCENARIO_LIBRARY={inside}/libscenario.so exec {launch}"
     container = ["unshare", "--pid", "--mount", "--fork", "--mount-proc", "sh", "-c", script]
     job = start_on("node1", container, {"GLOO_SOCKET_IFNAME": "lo"})

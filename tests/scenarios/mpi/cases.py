@@ -1,6 +1,7 @@
 """mpi4py on MPICH and on Open MPI."""
 
-from case import Case
+import jobs
+from case import PYTHON, Case
 
 _RANKS = 3
 _MPICH = ("mpiexec.hydra", "-hosts", "127.0.0.1"), {"UCX_TLS": "self,sm"}
@@ -33,6 +34,7 @@ _FAULTS = {
     "exception": ("deadlock", "finalized-early", (1,), ("an exception",)),
     "slow_rank": ("stall", "rank-asleep", (1,), ("`gather`",)),
 }
+_BYSTANDERS = {"receive_cycle": (0,), "wait_cycle": (2,)}
 # By the time that these hang, the culprit's interpreter is gone, and its frames with it.
 _WITHOUT_A_LINE = ("early_exit", "exception")
 _BUSY = ("ping_pong", "ping_pong large", "allreduce", "master_and_workers")
@@ -46,7 +48,7 @@ _IN_CI = (
 def _case(environment, mode, name, program, *answer, **more):
     launcher, variables = _ENVIRONMENTS[environment]
     script, *arguments = program
-    python = ["{prefix}/bin/python", f"{{programs}}/mpi_{script}.py", *arguments]
+    python = jobs.python(f"mpi_{script}", *arguments, interpreter=PYTHON)
     name = f"{environment}/{mode}/{name}"
     return Case(
         name,
@@ -62,8 +64,8 @@ def _case(environment, mode, name, program, *answer, **more):
 
 def _cases(environment):
     for name, answer in _FAULTS.items():
-        has_line = name not in _WITHOUT_A_LINE
-        yield _case(environment, "attach", name, [name], *answer, marks_line=has_line)
+        more = {"marks_line": name not in _WITHOUT_A_LINE, "waiting": _BYSTANDERS.get(name)}
+        yield _case(environment, "attach", name, [name], *answer, **more)
     for name in _BUSY:
         yield _case(
             environment, "attach", name.replace(" ", "_"), ["busy", *name.split()], "healthy"

@@ -1,9 +1,7 @@
 """True deadlocks beside threads, handlers and workers that cannot help. `run` must end each."""
 
-import sys
-
 from case import Case
-from jobs import torchrun
+from jobs import python, torchrun
 
 _ANSWERS = {
     "close_joins_under_lock": ("wait-under-lock", (0,)),
@@ -22,10 +20,9 @@ _ANSWERS = {
 
 
 def _case(name, answer):
-    launcher = torchrun("")[:-1] if name.startswith("rank_") else [sys.executable]
-    command = [*launcher, f"{{programs}}/surrounded/{name}.py"]
+    command = torchrun(name) if name.startswith("rank_") else python(name)
     in_ci = name in ("main_polls_processes", "rank_extra_barrier_with_server")
-    return Case(name, command, "deadlock", *answer, has_twin=False, marks_line=False, in_ci=in_ci)
+    return Case(name, command, "deadlock", *answer, twin_verdicts=(), marks_line=False, in_ci=in_ci)
 
 
 CASES = [_case(*each) for each in _ANSWERS.items()]

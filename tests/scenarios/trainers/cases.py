@@ -2,20 +2,16 @@
 
 from dataclasses import replace
 
-from case import Case
+import jobs
+from case import PYTHON, Case
 
-_PYTHON = "{prefix}/bin/python"
-_TORCHRUN = (
-    *(_PYTHON, "-m", "torch.distributed.run", "--rdzv-backend=c10d"),
-    *("--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"),
-)
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "MASTER_ADDR": "127.0.0.1"}
 _MISMATCH = "deadlock", "collective-mismatch"
 _CROSSED = "deadlock", "group-order"
 
 
 def torchrun(ranks):
-    return (*_TORCHRUN, f"--nproc-per-node={ranks}")
+    return jobs.torchrun("", ranks=ranks, interpreter=PYTHON)[:-1]
 
 
 def accelerate(ranks):
@@ -28,14 +24,14 @@ def accelerate(ranks):
 
 def lightning(ranks):
     """The program starts its own ranks."""
-    return (_PYTHON,)
+    return (PYTHON,)
 
 
 def _case(program, launcher, ranks, answer, culprits, *mentions):
     needs_only_torch = program.startswith(("fsdp", "dtensor", "pipeline"))
     return Case(
         program,
-        (*launcher(ranks), f"{{programs}}/{program}.py"),
+        (*launcher(ranks), jobs.program(program)),
         *answer,
         culprits,
         mentions,

@@ -5,33 +5,30 @@ With one usable processor OpenBLAS starts no threads, and there is no hang to fi
 
 import platform
 
+import jobs
 from case import Case
-from jobs import torchrun
 
 # Two BLAS threads, whatever OMP_NUM_THREADS says.
-VARIABLES = {"PYTHONPATH": "{scenarios}:{prefix}/packages", "OPENBLAS_NUM_THREADS": "2"}
+VARIABLES = {"PYTHONPATH": "{prefix}/packages", "OPENBLAS_NUM_THREADS": "2"}
 OLD_RUNTIME = "{prefix}/lib/libtsan.so.0"
 # That runtime cannot start where the kernel randomises addresses widely.
 BY_HAND = ("setarch", platform.machine(), "-R", "env", f"LD_PRELOAD={OLD_RUNTIME}", "python")
 SANITIZE = ("--sanitize", "thread")
 HANG = ("`fork`", "OpenBLAS's fork handler", "ThreadSanitizer", "OPENBLAS_NUM_THREADS=1")
-RACE = [
-    *("{programs}/tsan_race.sh", "{scenarios}/tally.c"),
-    *torchrun("")[:-1],
-    "{programs}/tsan_race.py",
-]
+RACE = [jobs.program("tsan_race.sh"), jobs.program("tally.c"), *jobs.torchrun("tsan_race")]
 
 
 def hang(name, program, *mentions, **how):
-    command = [*BY_HAND, f"{{programs}}/{program}.py"]
+    command = [*BY_HAND, jobs.program(program)]
     expected = "deadlock", "fork-handler", (0,), (*HANG, *mentions)
-    return Case(name, command, *expected, "tsan-11", VARIABLES, has_twin=False, **how)
+    how |= {"environment": "tsan-11", "variables": VARIABLES}
+    return Case(name, command, *expected, twin_verdicts=(), **how)
 
 
 def finishes(name, variables, *, in_ci):
     return Case(
         name,
-        ["python", "{programs}/tsan_import.py"],
+        ["python", jobs.program("tsan_import")],
         "healthy",
         environment="tsan-11",
         variables=VARIABLES | variables,

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+import jobs
 from case import Case
 
-STRIPPED = {"PYTHONPATH": "{scenarios}:{prefix}/stripped/site-packages"}
+STRIPPED = {"PYTHONPATH": "{prefix}/stripped/site-packages"}
 # The peer then arrives late, and blocks on the mutex that its background thread holds.
 LATE_PEER = {"DROPPER": "1", "LAG": "0.05", "HOROVOD_DYNAMIC_PROCESS_SETS": "1"}
 
@@ -12,7 +13,7 @@ LATE_PEER = {"DROPPER": "1", "LAG": "0.05", "HOROVOD_DYNAMIC_PROCESS_SETS": "1"}
 def horovodrun(program, ranks=2, controller="gloo"):
     return [
         *("horovodrun", "-np", str(ranks), "-H", f"localhost:{ranks}", f"--{controller}"),
-        *("--network-interface", "lo", "python", f"{{programs}}/horovod_{program}.py"),
+        *("--network-interface", "lo", "python", jobs.program(f"horovod_{program}")),
     ]
 
 
@@ -41,13 +42,13 @@ BARRIER = Case(
 INCIDENTS = [
     GIL,
     BARRIER,
-    replace(GIL, name="0.23/stripped/gil", variables=LATE_PEER | STRIPPED, has_twin=False),
-    replace(BARRIER, name="0.23/stripped/barrier", variables=STRIPPED, has_twin=False),
+    replace(GIL, name="0.23/stripped/gil", variables=LATE_PEER | STRIPPED, twin_verdicts=()),
+    replace(BARRIER, name="0.23/stripped/barrier", variables=STRIPPED, twin_verdicts=()),
     replace(
         GIL,
         name="0.23/mpi/gil",
         # This release's horovodrun does not know today's MPICH.
-        command=["mpiexec", "-n", "2", "python", "{programs}/horovod_dropped_tensors.py"],
+        command=["mpiexec", "-n", "2", "python", jobs.program("horovod_dropped_tensors")],
         in_ci=False,
     ),
     *(
