@@ -1,12 +1,19 @@
 import contextlib
 import itertools
 import os
+import pkgutil
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import hypothesis
 import jobs
 import pytest
+
+from rankle import frameworks
+from rankle.knowledge import plugins
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -17,8 +24,73 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+REAL_FIXTURES = {"start", "native_library", "mpich", "hosts", "browser"}
+STARTS_A_PROCESS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system"}
+OWN_FRAMEWORKS = {module.name for module in pkgutil.iter_modules(frameworks.__path__)}
 
-@pytest.fixture(scope="session", autouse=True)
+# The guards last for the whole run. As fixtures, they would miss what those of wider scope do.
+running = SimpleNamespace(is_pure=False, framework_errors=[])
+
+
+def refuse_process(event, _):
+    if running.is_pure and event in STARTS_A_PROCESS:
+        pytest.fail("this test starts a process: mark it with `@pytest.mark.real`")
+
+
+def noting_gap_for(name, error, gap_for=plugins.gap_for):
+    """Rankle turns a framework's exception into a gap, behind which a test might still pass."""
+    if name in OWN_FRAMEWORKS:
+        running.framework_errors.append(error)
+    return gap_for(name, error)
+
+
+def pytest_configure():
+    assert not plugins.broken, plugins.broken
+    plugins.gap_for = noting_gap_for
+    sys.addaudithook(refuse_process)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if REAL_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("real")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    running.is_pure = not item.get_closest_marker("real")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    finally:
+        # Raised only now, since Rankle might catch it again, or have met it in another thread.
+        errors, running.framework_errors = running.framework_errors, []
+        if errors and not item.get_closest_marker("framework_may_fail"):
+            raise errors[0]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown():
+    running.is_pure = False
+
+
+@pytest.fixture(autouse=True)
+def broken_plugins_are_forgotten():
+    with mock.patch.dict(plugins.broken):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def native_library_if_real(request):
+    if request.node.get_closest_marker("real"):
+        request.getfixturevalue("native_library")
+
+
+@pytest.fixture(scope="session")
 def native_library(tmp_path_factory):
     library = jobs.build_native_library(tmp_path_factory.mktemp("native"))
     os.environ["SCENARIO_LIBRARY"] = str(library)
