@@ -84,6 +84,7 @@ def test_file_that_cannot_be_written_loses_nothing_else(hung, tmp_path):
     assert json.loads((tmp_path / "report").read_text())["verdict"] == "deadlock"
 
 
+@pytest.mark.real
 def test_public_names_are_few_and_need_no_torch():
     assert rankle.__all__ == [
         "RankleError",

@@ -11,6 +11,8 @@ from jobs import RANKLE, run_rankle
 from rankle import doctor
 from rankle.collect.linux import access, procfs
 
+pytestmark = pytest.mark.real
+
 COMMANDS = ("attach", "run", "explain", "hunt", "fuzz", "doctor")
 
 

@@ -33,6 +33,7 @@ OUTCOMES = {
 }
 
 
+@pytest.mark.real
 def test_every_code_of_the_rules_is_described_and_the_page_is_current():
     files = [
         *SOURCE.glob("analysis/**/*.py"),

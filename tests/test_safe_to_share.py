@@ -63,6 +63,7 @@ def test_run(start, how):
     check_outputs(failed.folder, (incident / "report.txt").read_text())
 
 
+@pytest.mark.real
 def test_explain(tmp_path):
     (tmp_path / "job.log").write_text(f"""Process 7: python t.py --token {SECRETS[1]}
 Python v3.11.7 (/usr/bin/python3)
@@ -81,6 +82,7 @@ OSError: https://ann:{SECRETS[2]}@host/ <img src=x onerror=alert(1)>\u202e
 CARELESS = ("Sr4-in-the-source", "Pr6-only-printed", "Ls8-in-a-list", "Fl2-in-a-flag")
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("command", [["run"], ["hunt", "--runs", "1"]])
 def test_secret_that_one_text_gives_away_is_masked_in_all(tmp_path, command):
     script = python("careless", "--db-pass", CARELESS[3])

@@ -128,6 +128,7 @@ def test_template_never_splits_or_interprets_a_name():
     assert via.command("n1", ["a", "b"]) == ["env", "-C", "/my dir", "X=n1", "a", "b", "--end"]
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [

@@ -17,7 +17,7 @@ from rankle.collect.cores import read_core
 from rankle.model.errors import RankleError
 from rankle.model.threads import Gil
 
-pytestmark = pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
+pytestmark = [pytest.mark.real, pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")]
 GDB = ["gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off", "--readnever"]
 
 

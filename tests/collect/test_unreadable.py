@@ -16,6 +16,8 @@ from rankle.collect.discovery import job as job_module
 from rankle.collect.process.sampling import Watch
 from rankle.frameworks.torch.probe import recorder
 
+pytestmark = pytest.mark.real
+
 
 def assert_one_line(result, *phrases):
     assert result.returncode == 2

@@ -43,6 +43,7 @@ def explain(folder, text):
     return rankle.diagnose(rankle.load(folder / "job.log"))
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("fault", "code", "functions", "words"),
     [

@@ -83,6 +83,7 @@ DONE = [entry("all_reduce", 1), entry("all_reduce", 2)]
 WAITING = [*DONE, pending("all_reduce", 3)]
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("kind", FORMATS)
 def test_real_mismatch(gloo, kind):
     report = explain(gloo / f"mismatch-{kind}")
@@ -90,6 +91,7 @@ def test_real_mismatch(gloo, kind):
     assert report.summary == "rank 1 calls `barrier` where ranks 0, 2 call `all_reduce`"
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("kind", FORMATS)
 def test_real_rank_that_never_issued_the_call(gloo, kind):
     report = explain(gloo / f"absent-{kind}")
@@ -102,6 +104,7 @@ def test_real_rank_that_never_issued_the_call(gloo, kind):
         assert lines[place.line - 1].endswith("# here")
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("kind", FORMATS)
 def test_real_job_with_nothing_pending(gloo, kind):
     snapshot = rankle.load(gloo / f"finished-{kind}")
@@ -110,6 +113,7 @@ def test_real_job_with_nothing_pending(gloo, kind):
     assert {c.dtypes for c in snapshot.processes[0].history.calls} == {("float32",), ("bfloat16",)}
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("kind", FORMATS)
 def test_a_dump_cut_anywhere_never_gets_its_rank_blamed(gloo, kind, tmp_path):
     folder = shutil.copytree(gloo / f"absent-{kind}", tmp_path / "dumps")
@@ -296,6 +300,7 @@ def test_any_damage(at, noise, removed):
     survives(lambda *to: flight_recorder.read_cut_json(text, *to))
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     "spoiler", [b"", b"\x80\x02cos\nabort\n)R.", b"\x80\x02]r\xff\xff\xff\x7f."]
 )

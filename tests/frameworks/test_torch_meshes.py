@@ -96,6 +96,7 @@ def test_stage_outside_the_loop_has_left_it_only_if_it_is_below(line, code, culp
     assert (finding.code, finding.culprit_ranks) == (code, culprits)
 
 
+@pytest.mark.real
 def test_live_mesh_names_its_dimension(tmp_path):
     command = torchrun("dtensor_late_rank", ranks=4)
     with Job(command, tmp_path) as running:

@@ -11,6 +11,8 @@ import psutil
 import pytest
 from jobs import PATIENCE, RANKLE, run_rankle, wait_until
 
+pytestmark = pytest.mark.real
+
 SECONDS = {"torch": 25, "mpi": 12}
 
 

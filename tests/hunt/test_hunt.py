@@ -10,6 +10,8 @@ import pytest
 from jobs import PATIENCE, RANKLE, run_rankle, wait_until
 from races import RACES
 
+pytestmark = pytest.mark.real
+
 CRASHES_RARELY = RACES[1]
 
 

@@ -4,9 +4,13 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from rankle.hunt import sites
 from rankle.hunt.board import Board
 from rankle.hunt.plans import Pause, Plan
+
+pytestmark = pytest.mark.real
 
 PROGRAM = """if True:
     import os

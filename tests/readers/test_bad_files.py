@@ -45,6 +45,7 @@ BAD = {
 }
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("name", BAD)
 def test_bad_file_gets_one_line_and_the_others_are_read(tmp_path, name):
     content, cause = BAD[name]
@@ -110,6 +111,7 @@ def test_damaged_text_gives_a_report_or_an_error(tmp_path_factory, pieces):
         assert to_json(rankle.diagnose(rankle.load(path))) == to_json(report)
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("option", ["--json", "--html", "--markdown", "--save"])
 def test_output_never_replaces_an_input(tmp_path, option):
     log, text = tmp_path / "job.log", "step 1\n"

@@ -167,6 +167,7 @@ def test_fault_that_one_stack_gives_away(tmp_path, frames, code):
     assert report.findings[0].certainty != "proven"
 
 
+@pytest.mark.real
 def test_standard_input_and_a_saved_snapshot(tmp_path):
     saved = tmp_path / "saved"
     first = run_rankle(

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import msgspec
+import pytest
 from jobs import run_rankle
 
 import rankle
@@ -34,6 +35,7 @@ def test_snapshot_of_format_1():
     assert finding.places[0].source.endswith("# here")
 
 
+@pytest.mark.real
 def test_hunt_of_format_1(tmp_path):
     folder = shutil.copytree(FORMATS / "hunt-1", tmp_path / "hunt")
     state = load_state(folder)

@@ -3,7 +3,10 @@
 import json
 import sys
 
+import pytest
 from jobs import run_rankle
+
+pytestmark = pytest.mark.real
 
 
 def test_write_to_a_full_pipe_is_reported_and_ended(tmp_path):

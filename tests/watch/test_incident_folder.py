@@ -38,6 +38,7 @@ def the_message(folder, *command):
     return message
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("exists", [True, False])
 def test_link_is_followed_and_kept(tmp_path, exists):
     (link := tmp_path / "rankle-incidents").symlink_to("scratch/mine")
@@ -48,6 +49,7 @@ def test_link_is_followed_and_kept(tmp_path, exists):
     assert sorted(path.name for path in tmp_path.glob("scratch/mine/*/*")) == FILES
 
 
+@pytest.mark.real
 def test_healthy_job_makes_nothing(tmp_path):
     (tmp_path / "rankle-incidents").symlink_to("missing")
     result = run_rankle("run", "--", "true", cwd=tmp_path)
@@ -55,6 +57,7 @@ def test_healthy_job_makes_nothing(tmp_path):
     assert os.listdir(tmp_path) == ["rankle-incidents"]
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(("target", "cause"), [("file", "is not a folder"), ("link", "Too many")])
 def test_link_to_no_folder(tmp_path, target, cause):
     (tmp_path / "file").write_text("mine")
@@ -64,6 +67,7 @@ def test_link_to_no_folder(tmp_path, target, cause):
     assert (tmp_path / "link").is_symlink()
 
 
+@pytest.mark.real
 @pytest.mark.skipif(os.geteuid() != 0, reason="cannot make another user's link")
 def test_another_users_link_in_a_shared_folder_is_not_followed(tmp_path):
     tmp_path.chmod(0o1777)
@@ -77,16 +81,19 @@ def test_another_users_link_in_a_shared_folder_is_not_followed(tmp_path):
     assert not os.listdir(tmp_path / "theirs")
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("command", [["run"], ["hunt", "--runs", "1"]])
 def test_full_disk_costs_only_the_folder(tmp_path, full_disk, command):
     assert "No space left" in the_message(tmp_path, *command, "--folder", full_disk / "a/b")
 
 
+@pytest.mark.real
 def test_file_that_does_not_fit_costs_no_other(tmp_path, disk):
     assert "without output.log: No space left" in the_message(tmp_path, "run", "--folder", disk)
     assert sorted(path.name for path in disk.glob("*/*")) == FILES[1:]
 
 
+@pytest.mark.real
 def test_full_disk_is_not_taken_for_another_watchers_meeting(full_disk):
     with pytest.raises(OSError, match="No space left"):
         Meeting.convene(full_disk / "incidents", "job", b"call")

@@ -144,6 +144,7 @@ def test_a_thread_that_blocks_inside_the_runtime(start, extension, tmp_path):
     assert finding.places[0].source.endswith("# here")
 
 
+@pytest.mark.real
 def test_the_runtime_that_an_extension_needs_is_preferred(extension, tmp_path):
     runtime, needy = tmp_path / "lib/libtsan.so.7", tmp_path / "needy.so"
     runtime.parent.mkdir()
@@ -157,6 +158,7 @@ def test_the_runtime_that_an_extension_needs_is_preferred(extension, tmp_path):
         find_runtime(["true"], variables, None)
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -198,6 +200,7 @@ def test_a_report_that_lost_a_stack_joins_the_whole_one():
     assert (finding.culprit_ranks, len(finding.places)) == ((0, 1), 2)
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(("twin", "verdict"), [((), "failure"), (("healthy",), "healthy")])
 def test_hunt_counts_a_reported_race_as_a_failure(extension, tmp_path, twin, verdict):
     options = ("--sanitize", "thread", "--runs", 2, "--json", "-")

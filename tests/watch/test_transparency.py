@@ -15,6 +15,8 @@ import psutil
 import pytest
 from jobs import RANKLE, python, run_rankle, torchrun, wait_until, watched
 
+pytestmark = pytest.mark.real
+
 COUNTS_SIGNALS = """if True:
     import os, signal, sys, time
     number = int(sys.argv[1])

@@ -30,6 +30,7 @@ def messages_of(program):
     return messages
 
 
+@pytest.mark.real
 def test_forks_and_caught_tracebacks_are_not_told_one_by_one():
     program = """if True:
         import os, traceback
@@ -46,6 +47,7 @@ def test_forks_and_caught_tracebacks_are_not_told_one_by_one():
     assert {(each.kind, each.farewell.tracebacks.text) for each in messages} == {(Kind.EXIT, b"")}
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("family", "address", "kind"),
     [("AF_INET", ("127.0.0.1", 0), Kind.RANK_EXIT), ("AF_UNIX", "", Kind.EXIT)],
