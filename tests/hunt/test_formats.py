@@ -10,6 +10,7 @@ from old_files import FORMATS, holds
 from rankle.hunt.state import load_replay, load_state
 
 
+@pytest.mark.real
 def test_hunt_of_format_1(tmp_path):
     folder = shutil.copytree(FORMATS / "hunt-1", tmp_path / "hunt")
     state = load_state(folder)

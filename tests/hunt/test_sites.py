@@ -10,6 +10,8 @@ from rankle.hunt import sites
 from rankle.hunt.board import Board
 from rankle.hunt.plans import Pause, Plan
 
+pytestmark = pytest.mark.real
+
 PROGRAM = """if True:
     import os
     def helper():

@@ -43,7 +43,7 @@ def extension(tmp_path_factory):
     """The folder of `tally`, built with the sanitizer."""
     folder = tmp_path_factory.mktemp("extension")
     options = "-fsanitize=thread", "-I", sysconfig.get_path("include")
-    if not compile_library(jobs.SCENARIOS / "tally.c", folder / "tally.so", *options):
+    if not compile_library(jobs.program("tally.c"), folder / "tally.so", *options):
         pytest.skip("the compiler has no ThreadSanitizer")
     try:
         prepare(["true"], os.environ).close()
@@ -132,7 +132,7 @@ def test_races_are_reported_when_a_stuck_job_is_ended(sanitize):
 
 def test_a_thread_that_blocks_inside_the_runtime(start, extension, tmp_path):
     library = tmp_path / "libreenters.so"
-    assert compile_library(jobs.SCENARIOS / "fork_handlers.c", library)
+    assert compile_library(jobs.program("fork_handlers.c"), library)
     preload = f"LD_PRELOAD={library} {find_runtime(['true'], os.environ, None).path}"
     command = ["env", preload, *jobs.python("sanitized", "reenters")]
     job = start(["setarch", "-R", *command])
@@ -144,6 +144,7 @@ def test_a_thread_that_blocks_inside_the_runtime(start, extension, tmp_path):
     assert finding.places[0].source.endswith("# here")
 
 
+@pytest.mark.real
 def test_the_runtime_that_an_extension_needs_is_preferred(extension, tmp_path):
     runtime, needy = tmp_path / "lib/libtsan.so.7", tmp_path / "needy.so"
     runtime.parent.mkdir()
@@ -157,6 +158,7 @@ def test_the_runtime_that_an_extension_needs_is_preferred(extension, tmp_path):
         find_runtime(["true"], variables, None)
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -198,6 +200,7 @@ def test_a_report_that_lost_a_stack_joins_the_whole_one():
     assert (finding.culprit_ranks, len(finding.places)) == ((0, 1), 2)
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(("twin", "verdict"), [((), "failure"), (("healthy",), "healthy")])
 def test_hunt_counts_a_reported_race_as_a_failure(extension, tmp_path, twin, verdict):
     options = ("--sanitize", "thread", "--runs", 2, "--json", "-")
