@@ -94,13 +94,18 @@ def attach(
         list[int] | None,
         typer.Argument(metavar="[PID]...", help="The job's launcher, or any of its ranks."),
     ] = None,
-    slurm: Annotated[str | None, _text("JOBID", "Reach a Slurm job's nodes, with srun.")] = None,
+    job_id: Annotated[
+        str | None,
+        typer.Option("--slurm", metavar="JOBID", help="Reach a Slurm job's nodes, with srun."),
+    ] = None,
     hosts: Annotated[str | None, _text("NODES", "Reach such as 'node[01-64]', over ssh.")] = None,
     via: Annotated[
         str | None, _text("TEMPLATE", "Reach --hosts with this, such as 'docker exec {host}'.")
     ] = None,
     kube: Annotated[str | None, _text("SELECTOR", "Reach the pods with these labels.")] = None,
-    ray: Annotated[bool, typer.Option("--ray", help="Reach the nodes of a Ray cluster.")] = False,
+    by_tasks: Annotated[
+        bool, typer.Option("--ray", help="Reach the nodes of a Ray cluster.")
+    ] = False,
     match: Annotated[
         str | None,
         _text("TEXT", "Choose the job by its command, its address, or a variable's NAME=VALUE."),
@@ -131,7 +136,8 @@ def attach(
     from rankle.output import Outputs, progress
 
     outputs = Outputs(json, save, stacks, html, markdown)
-    reach = Reach(slurm, hosts, via, kube, ray, namespace, container, ssh_options, deadline)
+    frameworks = {"slurm": job_id, "ray": "" if by_tasks else None}
+    reach = Reach(frameworks, hosts, via, kube, namespace, container, ssh_options, deadline)
     engine = reach.engine()
     if engine and pids:
         raise RankleError("a pid means nothing on other nodes; choose the job with --match")

@@ -11,7 +11,6 @@ from rankle.cluster.grouping import described, the_job_among
 from rankle.cluster.merging import Silence, merged, with_movement
 from rankle.cluster.parts import PROTOCOL, Part, Request
 from rankle.model.errors import RankleError
-from rankle.model.pieces import Scope
 from rankle.model.report import Verdict
 from rankle.model.snapshot import Gap, Snapshot
 from rankle.model.wording import listed
@@ -27,7 +26,7 @@ def capture_cluster(
     engine: Engine, deadline: float, match: str | None = None, remote_rankle: str | None = None
 ) -> Snapshot:
     """Raises `RankleError`."""
-    request = Request(PROTOCOL, FIRST_LOOK, deadline, engine.scope, match)
+    request = Request(PROTOCOL, FIRST_LOOK, deadline, engine.scope, match, engine.node_variable)
     return _Capture(engine, Collectors(engine, remote_rankle), request).take()
 
 
@@ -77,8 +76,7 @@ class _Capture:
         roots: dict[str, set[int]] = {}
         for node, piece in job:
             roots.setdefault(node, set()).add(piece.root)
-        # A Ray cluster has nodes that no rank was ever meant for.
-        if self._engine.scope is not Scope.RAY:
+        if not self._engine.has_spare_nodes:
             self._silent |= {node: _NO_JOB for node in parts if node not in roots}
         done = {node: parts[node] for node in roots if set(parts[node].looked_at) == roots[node]}
         return done | self._ask([node for node in roots if node not in done])

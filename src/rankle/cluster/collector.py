@@ -12,7 +12,6 @@ from rankle.collect.discovery.job import Job
 from rankle.collect.discovery.survey import survey
 from rankle.collect.observe import Observation
 from rankle.model.errors import RankleError
-from rankle.model.pieces import Scope
 from rankle.storage.snapshots import packed
 
 
@@ -26,8 +25,7 @@ def collect(word: str) -> None:
         part = _answer(request)
     except RankleError as error:
         part = Part(PROTOCOL, problem=str(error))
-    node = os.environ.get("SLURMD_NODENAME", "") if request.scope is Scope.SLURM else ""
-    sys.stdout.writelines(part_lines(part, node))
+    sys.stdout.writelines(part_lines(part, os.environ.get(request.node_variable, "")))
 
 
 def _answer(request: Request) -> Part:

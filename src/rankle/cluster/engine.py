@@ -1,4 +1,7 @@
-"""What every way of reaching nodes has in common."""
+"""What every way of reaching nodes has in common.
+
+A framework's part `cluster` defines `ENGINE`, which makes one from the value of its flag.
+"""
 
 import os
 import re
@@ -19,7 +22,6 @@ from rankle.model.wording import duration
 # Such a word means the same to a shell as to `exec`, and cannot be taken for an option.
 SAFE_WORD = re.compile(r"[\w/][\w.@:/+-]*", re.ASCII)
 _NOT_FOUND = re.compile(r"not found|No such file|No module named '?rankle|failed to execute", re.I)
-_INSTALL = "install Rankle there, or say where it is with --remote-rankle"
 
 Answers = dict[str, Part | Silence]
 
@@ -38,6 +40,10 @@ class Engine(ABC):
     scope = Scope.NODE
     knows_every_node = False
     """Whether the job can have no other nodes than those of `nodes`."""
+    has_spare_nodes = False
+    """Whether `nodes` has some that no rank was ever meant for."""
+    node_variable = ""
+    """Holds a node's name there. Needed where the answers of several come in one stream."""
     shares_files = True
     """Whether a node is likely to have Rankle at the same path as here."""
     check = "check that it can be reached"
@@ -73,7 +79,7 @@ class Collectors:
             replies = self._engine.run(due, words, request.deadline) if due else {}
             for node, answer in self._read(replies, request.deadline).items():
                 answers[node] = answer
-                if isinstance(answer, Silence) and answer.help == _INSTALL:
+                if isinstance(answer, Silence) and answer.lacks_rankle:
                     self._choice[node] = number + 1
         return {node: answers[node] for node in nodes}
 
@@ -96,7 +102,8 @@ class Collectors:
         lines = (reply.errors.strip() or reply.output.strip()).decode(errors="replace").splitlines()
         missing = [line for line in lines if _NOT_FOUND.search(line) and self._names_us(line)]
         if missing or (reply.status == 127 and not lines):
-            return Silence("it has no Rankle", _INSTALL)
+            advice = "install Rankle there, or say where it is with --remote-rankle"
+            return Silence("it has no Rankle", advice, lacks_rankle=True)
         # Without the name, nodes that fail alike make one line of the report.
         last = re.sub(rf"\b{re.escape(node)}\b", "NODE", lines[-1]) if lines else ""
         return Silence(

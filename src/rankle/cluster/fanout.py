@@ -1,13 +1,12 @@
 """Runs many commands at once, each under a deadline, with ClusterShell."""
 
+import os
 import shlex
 import shutil
 import subprocess
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from ClusterShell.Event import EventHandler
 from ClusterShell.NodeSet import NodeSet, NodeSetException
 from ClusterShell.NodeUtils import GroupResolverError, GroupSourceError
 from ClusterShell.Task import task_self
@@ -44,10 +43,15 @@ def require(program: str, advice: str) -> None:
         raise RankleError(f"there is no `{program}` on PATH: {advice}")
 
 
-def output_of(command: Sequence[str], deadline: float, given: bytes = b"") -> str:
-    """Of a question to a scheduler. Raises `RankleError`."""
+def output_of(
+    command: Sequence[str], deadline: float, given: bytes = b"", without: Collection[str] = ()
+) -> str:
+    """Of a question to a scheduler, asked `without` those variables. Raises `RankleError`."""
+    kept = {name: value for name, value in os.environ.items() if name not in without}
     try:
-        result = subprocess.run(command, input=given, capture_output=True, timeout=deadline)
+        result = subprocess.run(
+            command, input=given, capture_output=True, env=kept, timeout=deadline
+        )
     except subprocess.TimeoutExpired:
         raise RankleError(f"`{command[0]}` did not answer; allow more with --deadline") from None
     except OSError as error:
@@ -80,24 +84,15 @@ def run_over_ssh(
 
 
 def _run(keys: Sequence[str], schedule: Callable[..., None], deadline: float) -> dict[str, Reply]:
-    lines: dict[tuple[str, str], list[bytes]] = defaultdict(list)
-    statuses: dict[str, int] = {}
-
-    class Listener(EventHandler):  # type: ignore[misc]
-        def ev_read(self, worker: object, node: str, sname: str, msg: bytes) -> None:
-            lines[node, sname].append(msg)
-
-        def ev_hup(self, worker: object, node: str, rc: int) -> None:
-            statuses[node] = rc
-
     task = task_self()
     task.set_info("fanout", AT_ONCE)
-    task.set_default("stdout_msgtree", False)
-    task.set_default("stderr_msgtree", False)
-    schedule(task, handler=Listener(), timeout=deadline, stderr=True, stdin=False)
+    schedule(task, timeout=deadline, stderr=True, stdin=False)
     task.resume()
+    outputs, errors, statuses = (
+        {key: value for value, alike in gathered() for key in alike}
+        for gathered in (task.iter_buffers, task.iter_errors, task.iter_retcodes)
+    )
     return {
-        key: Reply(output, errors, statuses.get(key))
+        key: Reply(bytes(outputs.get(key, b"")), bytes(errors.get(key, b"")), statuses.get(key))
         for key in keys
-        for output, errors in [(b"\n".join(lines[key, name]) for name in ("stdout", "stderr"))]
     }

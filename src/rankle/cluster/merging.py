@@ -18,6 +18,7 @@ class Silence:
 
     why: str
     help: str
+    lacks_rankle: bool = False
 
 
 def merged(

@@ -31,6 +31,8 @@ class Request(Record, frozen=True):
     """The collector gives up after this many seconds, even if nobody is left to end it."""
     scope: Scope = Scope.NODE
     match: str | None = None
+    node_variable: str = ""
+    """Holds the name that the answer is to bear."""
     keys: tuple[str, ...] | None = None
     """Those of the job to look at. With None, a node looks only if it has just one job."""
 

@@ -1,18 +1,20 @@
 """From what the user asked for to an engine. Each is imported on use."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from rankle.cluster.engine import Engine
+from rankle.knowledge import plugins
 from rankle.model.errors import RankleError
 
 
 @dataclass(frozen=True)
 class Reach:
-    slurm: str | None = None
+    frameworks: Mapping[str, str | None]
+    """By name, the value of each one's flag: empty for a switch, None if it was not given."""
     hosts: str | None = None
     via: str | None = None
     kube: str | None = None
-    ray: bool = False
     namespace: str | None = None
     container: str | None = None
     ssh_options: str | None = None
@@ -21,8 +23,8 @@ class Reach:
     def engine(self) -> Engine | None:
         """None if no other node was asked for. Raises `RankleError`."""
         listed = self.via if self.hosts is None else self.hosts
-        ways = [way for way in (self.slurm, listed, self.kube) if way is not None]
-        if len(ways) + self.ray > 1:
+        ways = [way for way in (*self.frameworks.values(), listed, self.kube) if way is not None]
+        if len(ways) > 1:
             raise RankleError(
                 "give only one of --slurm, --hosts (with or without --via), --kube, --ray"
             )
@@ -32,16 +34,18 @@ class Reach:
             raise RankleError("--ssh-options needs --hosts, without --via")
         if not 0 < self.deadline < 1e6:
             raise RankleError("--deadline must be a positive number of seconds")
-        if not (ways or self.ray):
+        if not ways:
             return None
         from rankle.cluster.commands import Kube, Ssh, Via
-        from rankle.cluster.ray import Ray
-        from rankle.cluster.slurm import Slurm
 
-        if self.slurm is not None:
-            return Slurm(self.slurm)
         if self.kube is not None:
             return Kube(self.kube, self.namespace, self.container)
         if self.via is not None:
             return Via(self.via, self.hosts)
-        return Ray() if self.hosts is None else Ssh(self.hosts, self.ssh_options)
+        if self.hosts is not None:
+            return Ssh(self.hosts, self.ssh_options)
+        [name] = (name for name, value in self.frameworks.items() if value is not None)
+        engines: dict[str, Callable[[str], Engine]] = dict(plugins.hooks("cluster", "ENGINE"))
+        if name not in engines:
+            raise RankleError(f"--{name} cannot be used: {plugins.broken[name].why}")
+        return engines[name](ways[0])

@@ -6,7 +6,6 @@ import shutil
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -22,9 +21,10 @@ Answer = TypeVar("Answer")
 
 class Ray(Engine):
     scope = Scope.RAY
+    has_spare_nodes = True
     check = "look at `ray status`"
 
-    def __init__(self) -> None:
+    def __init__(self, _: str) -> None:
         self._python = _interpreter()
         self._ids: dict[str, str] = {}
 
@@ -49,11 +49,9 @@ class Ray(Engine):
         }
 
     def _drive(self, kind: type[Answer], deadline: float, **order: object) -> Answer:
-        # As a file, its folder would be searched first, and there `ray` is this module.
-        program = Path(__file__).with_name("ray_driver.py").read_text()
         try:
             output = fanout.output_of(
-                [self._python, "-c", program],
+                [self._python, os.path.join(os.path.dirname(__file__), "driver.py")],
                 deadline + _CONNECTING_SECONDS,
                 msgspec.json.encode({"deadline": deadline, **order}),
             )
@@ -73,3 +71,6 @@ def _interpreter() -> str:
     if importlib.util.find_spec("ray"):
         return sys.executable
     raise RankleError("--ray needs Ray: put the job's own `ray` command on PATH")
+
+
+ENGINE = Ray

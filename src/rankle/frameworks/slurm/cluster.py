@@ -23,6 +23,7 @@ _KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 class Slurm(Engine):
     scope = Scope.SLURM
     knows_every_node = True
+    node_variable = "SLURMD_NODENAME"
     check = "look at `scontrol show node NODE`"
 
     def __init__(self, job: str) -> None:
@@ -35,11 +36,9 @@ class Slurm(Engine):
         """By node. Each component of a heterogeneous job, and each task of an array, has its id."""
 
     def nodes(self, deadline: float) -> list[str]:
-        command = [*_clean(), "squeue", "--noheader", f"--jobs={self._job}", "--format=%A|%T|%i|%N"]
-        try:
-            rows = [line.split("|") for line in fanout.output_of(command, deadline).split()]
-        except RankleError as error:
-            raise RankleError(str(error).replace("`env`", "`squeue`")) from None
+        command = ["squeue", "--noheader", f"--jobs={self._job}", "--format=%A|%T|%i|%N"]
+        listing = fanout.output_of(command, deadline, without=_unwanted_variables())
+        rows = [line.split("|") for line in listing.split()]
         running = [row for row in rows if len(row) == 4 and row[1] == "RUNNING"]
         if not running:
             state = f"is {rows[0][1].lower()}" if rows and len(rows[0]) > 1 else "has ended"
@@ -53,7 +52,7 @@ class Slurm(Engine):
 
     def run(self, nodes: Sequence[str], words: Sequence[str], deadline: float) -> dict[str, Reply]:
         """A node that is down can hold up its whole step, so the silent are asked again, alone."""
-        size = -(-len(nodes) // fanout.AT_ONCE)
+        size = math.ceil(len(nodes) / fanout.AT_ONCE)
         replies = self._steps(nodes, words, deadline, size)
         silent = [node for node, reply in replies.items() if not parts_in(reply.output)]
         if size > 1 and 0 < len(silent) < len(nodes):
@@ -64,6 +63,7 @@ class Slurm(Engine):
         self, nodes: Sequence[str], words: Sequence[str], deadline: float, size: int
     ) -> dict[str, Reply]:
         commands = {}
+        srun = ["env", *(f"--unset={name}" for name in _unwanted_variables()), "srun"]
         # A step whose node did not answer would otherwise be listed for as long as the job runs.
         limit = f"--time={math.ceil(deadline / 60)}"
         for job in {self._allocations[node] for node in nodes}:
@@ -71,7 +71,7 @@ class Slurm(Engine):
             for batch in (own[at : at + size] for at in range(0, len(own), size)):
                 names = ",".join(batch)
                 where = f"--jobid={job}", f"--nodelist={names}", f"--nodes={len(batch)}"
-                commands[names] = [*_clean(), "srun", *where, *_STEP, limit, *words]
+                commands[names] = [*srun, *where, *_STEP, limit, *words]
         return {
             node: _own_share(reply, node)
             for names, reply in fanout.run_here(commands, deadline).items()
@@ -85,7 +85,10 @@ def _own_share(reply: Reply, node: str) -> Reply:
     return Reply(b"\n".join(lines), reply.errors, reply.status)
 
 
-def _clean() -> list[str]:
+def _unwanted_variables() -> list[str]:
     """Inside another job, or with defaults of the user's, these variables would shape the step."""
     names = (name for name in os.environ if name.startswith(("SLURM_", "SRUN_", "SQUEUE_")))
-    return ["env", *(f"--unset={name}" for name in names if name not in _KEPT_VARIABLES)]
+    return [name for name in names if name not in _KEPT_VARIABLES]
+
+
+ENGINE = Slurm
