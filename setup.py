@@ -23,7 +23,7 @@ def preloaded(package, name):
 setup(
     ext_modules=[
         preloaded("watch/process", "preload"),
-        preloaded("watch/sanitize", "sanitizer_gate"),
+        preloaded("frameworks/sanitizers/run", "sanitizer_gate"),
         preloaded("hunt", "disturb"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp310"}},

@@ -20,7 +20,7 @@ from rankle.model.report import SCHEMA_VERSION, Report, Verdict
 from rankle.model.snapshot import Gap
 from rankle.model.wording import listed
 from rankle.watch.process.messages import NO_LIBRARY, preload_library
-from rankle.watch.sanitize.runtime import find_runtime
+from rankle.watch.sanitize.launch import runtime_for
 
 # It ends by itself if the doctor is killed.
 _PATIENT = """import signal, threading
@@ -131,7 +131,7 @@ def _libraries() -> Iterator[Outcome]:
 
 def _optional() -> Iterator[Outcome]:
     try:
-        yield f"--sanitize thread would use {find_runtime([sys.executable], os.environ, None).path}"
+        yield f"--sanitize thread would use {runtime_for([sys.executable], os.environ)}"
     except RankleError as error:
         yield f"--sanitize thread is not available: {error}"
     has_fuzz = importlib.util.find_spec("hypothesis") is not None

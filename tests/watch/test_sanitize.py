@@ -14,10 +14,10 @@ from faults import text_of
 
 from rankle.analysis.diagnose import diagnose
 from rankle.frameworks.sanitizers.readers import events_in
+from rankle.frameworks.sanitizers.run.runtime import find_runtime
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import FORMAT_VERSION, Snapshot
 from rankle.watch.sanitize.launch import prepare
-from rankle.watch.sanitize.runtime import find_runtime
 
 REPORT = """\
 WARNING: ThreadSanitizer: data race (pid=7)

@@ -17,7 +17,8 @@ from rankle.collect.linux import registers
 from rankle.collect.linux.machine import MACHINE
 from rankle.collect.linux.memory import Memory, Unreadable
 from rankle.collect.native.binaries import AddressSpace
-from rankle.collect.native.core_file import MALFORMED, CoreFile, CoreThread
+from rankle.collect.native.core_file import CoreFile, CoreThread
+from rankle.collect.native.elf import MALFORMED
 from rankle.collect.native.unwind import unwind
 from rankle.collect.process.target import Target
 from rankle.frameworks.torch.probe import recorder

@@ -160,6 +160,8 @@ class Framework:
     """Patterns on error messages. What one matches is quoted in reports."""
     launchers: tuple[str, ...] = ()
     """Patterns on the name of a program, script or module that starts ranks."""
+    pure_launchers: tuple[str, ...] = ()
+    """Names of its scripts and modules that execute each rank, and run none of the job's code."""
     rank_variables: tuple[RankVariables, ...] = ()
     job_variables: tuple[str, ...] = ()
     """Environment variables that are equal throughout one job, and tell it from others."""

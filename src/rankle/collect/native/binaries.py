@@ -1,25 +1,19 @@
 """The executable and libraries that a process has mapped."""
 
 import bisect
-import mmap
 import os
 import re
-import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import BinaryIO
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.constants import P_FLAGS
-from elftools.elf.elffile import ELFFile
-
 from rankle.collect.linux.procfs import Mapping
 from rankle.collect.native import libdw
+from rankle.collect.native.elf import MALFORMED, Contents, Elf
 from rankle.knowledge.glibc import library_name
 from rankle.model.threads import Frame
 
-_SYMBOL = struct.Struct("<IBBHQQ")
 _LINES_NOT_WORTH_READING = re.compile(r"(lib)?python")
 
 
@@ -27,41 +21,26 @@ class Binary:
     """One ELF file. Answers are kept, since every rank asks the same questions."""
 
     def __init__(self, file: BinaryIO) -> None:
-        elf = ELFFile(file)
-        self._segments = [
-            (segment["p_offset"], segment["p_filesz"], segment["p_vaddr"])
-            for segment in elf.iter_segments("PT_LOAD")
-        ]
-        self.variables = [
-            range(segment["p_vaddr"], segment["p_vaddr"] + segment["p_memsz"])
-            for segment in elf.iter_segments("PT_LOAD")
-            if segment["p_flags"] & P_FLAGS.PF_W
-        ]
-        headers = {section.name: section.header for section in elf.iter_sections()}
-        self._symbol_tables = [
-            (headers[table]["sh_offset"], headers[table]["sh_size"], headers[names])
-            for table, names in ((".dynsym", ".dynstr"), (".symtab", ".strtab"))
-            if table in headers and names in headers
-        ]
-        constants = headers.get(".rodata")
-        self._constants = (constants["sh_offset"], constants["sh_size"]) if constants else (0, 0)
-        self._has_lines = ".debug_line" in headers
-        self._bytes = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        elf = Elf(file)
+        self._segments, sections = list(elf.segments()), elf.sections()
+        self.variables = [range(s.start, s.start + s.size) for s in self._segments if s.writable]
+        self._has_lines = ".debug_line" in sections
+        contents = Contents(file, sections)
         self._module = libdw.Module(file.fileno())
         self._lock = threading.Lock()
         self.rule_at = cache(self._module.rule_at)
         self._frames_at = cache(self._describe)
-        self._symbol = cache(self._find_symbol)
-        self.text_after = cache(self._text_after)
+        self._symbol = cache(contents.symbol)
+        self.text_after = cache(contents.text_after)
 
     def bias(self, mapping: Mapping) -> int:
         """What to add to the file's addresses, given one of its executable mappings."""
-        size = mapping.end - mapping.start
-        offset, _, address = max(
+        end = mapping.offset + mapping.end - mapping.start
+        segment = max(
             self._segments,
-            key=lambda s: min(s[0] + s[1], mapping.offset + size) - max(s[0], mapping.offset),
+            key=lambda s: min(s.offset + s.stored, end) - max(s.offset, mapping.offset),
         )
-        return int(mapping.start - mapping.offset + offset - address)
+        return mapping.start - mapping.offset + segment.offset - segment.start
 
     def frames_at(self, address: int, path: str) -> tuple[Frame, ...]:
         """More than one where functions are inlined; innermost first."""
@@ -83,36 +62,6 @@ class Binary:
             position = file, line
         return *frames, Frame(outer.function, *position, library=path)
 
-    def _find_symbol(self, name: str) -> int | None:
-        # Two byte searches: walking libtorch's half a million symbols would take seconds.
-        for start, size, names in self._symbol_tables:
-            first = names["sh_offset"]
-            for at in self._occurrences(name.encode() + b"\0", first, names["sh_size"]):
-                for entry in self._occurrences(struct.pack("<I", at - first), start, size):
-                    if (entry - start) % _SYMBOL.size == 0:
-                        _, _, _, section, value, _ = _SYMBOL.unpack_from(self._bytes, entry)
-                        if section:
-                            return int(value)
-        return None
-
-    def _text_after(self, prefix: str) -> str:
-        """The rest of the first string constant that goes on from `prefix` with a digit."""
-        for at in self._occurrences(prefix.encode(), *self._constants):
-            rest = self._bytes[at + len(prefix) : at + len(prefix) + 64].partition(b"\0")[0]
-            if rest[:1].isdigit():
-                return rest.decode(errors="replace")
-        return ""
-
-    def _occurrences(self, needle: bytes, start: int, size: int) -> Iterator[int]:
-        # A window at a time, each dropped after use, so that the search adds little to our size.
-        window = 4 << 20
-        for low in range(start, start + size, window):
-            high = min(low + window + len(needle) - 1, start + size)
-            at = low - 1
-            while (at := self._bytes.find(needle, at + 1, high)) >= 0:
-                yield at
-            self._bytes.madvise(mmap.MADV_DONTNEED)
-
 
 _binaries: dict[tuple[int, int, int], Binary] = {}
 _binaries_lock = threading.Lock()
@@ -129,7 +78,7 @@ def open_binary(path: str) -> Binary | None:
                 if identity not in _binaries:
                     _binaries[identity] = Binary(file)
                 return _binaries[identity]
-    except (OSError, ELFError, ValueError):
+    except MALFORMED:
         return None
 
 

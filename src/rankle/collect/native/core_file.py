@@ -6,30 +6,19 @@ import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, BinaryIO
-
-from elftools.common.exceptions import ELFError
-from elftools.construct import ConstructError
-from elftools.elf.elffile import ELFFile
 
 from rankle.collect.linux.machine import MACHINE
 from rankle.collect.linux.procfs import Mapping
+from rankle.collect.native import elf
 from rankle.model.errors import RankleError
 
-MALFORMED = (
-    *(ELFError, ConstructError, struct.error, AssertionError, AttributeError),
-    *(ValueError, LookupError, OverflowError, MemoryError, OSError),
-)
-"""What the ELF parser raises on a damaged file."""
-
-_MACHINES = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}
 # `struct elf_prstatus` in linux/elfcore.h, as far as `pr_reg`; and the start of `siginfo_t`.
 _STATUS = struct.Struct("<12xh18xi76x")
 _SIGNAL_INFO = struct.Struct("<i4xi4xQ")
 _AT_EXECFN = 31
-_EXECUTABLE = 1
 _PAGE = 4096
-_MOST_SEGMENTS = 300_000
 _MOST_THREADS = 10_000
 _ENVIRONMENT_BYTES = 512 << 10
 
@@ -50,15 +39,6 @@ class SignalInfo:
     """The faulting address, or in its lower half the sender's pid."""
 
 
-@dataclass(frozen=True, order=True)
-class _Segment:
-    start: int
-    size: int
-    stored: int
-    offset: int
-    executable: bool
-
-
 class CoreFile:
     """Raises `RankleError`."""
 
@@ -68,11 +48,11 @@ class CoreFile:
         """The one that a signal struck comes first."""
         self.signal_info: SignalInfo | None = None
         self.pid, self.command, self._strings_end = 0, "", 0
-        self._segments: list[_Segment] = []
+        self._segments: list[elf.Segment] = []
         self._files: list[tuple[int, int, int, str]] = []
-        self._code: dict[str, list[tuple[int, int]] | None] = {}
-        with contextlib.suppress(*MALFORMED):
-            self._parse(file)
+        self._code: dict[str, list[elf.Segment] | None] = {}
+        with contextlib.suppress(*elf.MALFORMED):
+            self._parse(elf.Elf(file))
         if not self.threads:
             raise RankleError("is a core file that is damaged, or cut short before its threads")
         self._segments.sort()
@@ -81,22 +61,13 @@ class CoreFile:
         self._file_starts = [start for start, *_ in self._files]
         self._headers = {path: start for start, _, offset, path in self._files if not offset}
 
-    def _parse(self, file: BinaryIO) -> None:
-        elf = _Segments(file)
-        if elf["e_machine"] != _MACHINES[MACHINE.name] or elf.elfclass != 64:
+    def _parse(self, file: elf.Elf) -> None:
+        if file.machine != MACHINE.name:
             raise RankleError(f"is a core file of another processor than this {MACHINE.name}")
-        notes: list[Any] = []
-        for number in range(min(elf.num_segments(), _MOST_SEGMENTS)):
-            segment = elf.get_segment(number)
-            if segment["p_type"] == "PT_NOTE":
-                notes.append(segment)
-            elif segment["p_type"] == "PT_LOAD":
-                place = (segment[name] for name in ("p_vaddr", "p_memsz", "p_filesz", "p_offset"))
-                start, size, stored, offset = place
-                executable = bool(segment["p_flags"] & _EXECUTABLE)
-                self._segments.append(_Segment(start, size, stored, offset, executable))
-        for segment in notes[:4]:
-            for _, note in zip(range(16 * _MOST_THREADS), segment.iter_notes(), strict=False):
+        notes: list[Iterator[Any]] = []
+        self._segments += file.segments(notes)
+        for each in notes[:4]:
+            for note in islice(each, 16 * _MOST_THREADS):
                 self._take(note["n_type"], note["n_desc"])
 
     def _take(self, kind: object, content: Any) -> None:
@@ -119,7 +90,7 @@ class CoreFile:
                 path = name.decode(errors="replace")
                 self._files.append((entry["vm_start"], entry["vm_end"], offset, path))
 
-    def _segment_at(self, address: int) -> _Segment | None:
+    def _segment_at(self, address: int) -> elf.Segment | None:
         index = bisect.bisect_right(self._starts, address) - 1
         segment = self._segments[index] if index >= 0 else None
         return segment if segment and address < segment.start + segment.size else None
@@ -155,28 +126,19 @@ class CoreFile:
         """Whether this machine has that very file: another build would give wrong names."""
         return self._code_of(path) is not None
 
-    def _code_of(self, path: str) -> list[tuple[int, int]] | None:
-        """Where a library's file holds code."""
+    def _code_of(self, path: str) -> list[elf.Segment] | None:
         if path not in self._code:
-            self._code[path] = None
-            with contextlib.suppress(*MALFORMED):
-                self._code[path] = self._read_code(path)
+            self._code[path] = elf.ask(path, lambda library: self._read_code(path, library))
         return self._code[path]
 
-    def _read_code(self, path: str) -> list[tuple[int, int]] | None:
-        if not os.path.isfile(path):
-            return None
+    def _read_code(self, path: str, library: elf.Elf) -> list[elf.Segment] | None:
+        # A core keeps each library's first page, which holds its build id.
+        kept = self._stored(self._headers.get(path, 0), _PAGE) or b""
         with open(path, "rb") as file:
-            # A core keeps each library's first page, which holds its build id.
-            kept = self._stored(self._headers.get(path, 0), _PAGE) or b""
             page = file.read(_PAGE)
-            if kept[: len(page)] != page[: len(kept)]:
-                return None
-            return [
-                (segment["p_offset"], segment["p_offset"] + segment["p_filesz"])
-                for segment in _Segments(file).iter_segments("PT_LOAD")
-                if segment["p_flags"] & _EXECUTABLE
-            ]
+        if kept[: len(page)] != page[: len(kept)]:
+            return None
+        return [segment for segment in library.segments() if segment.executable]
 
     def mappings(self) -> Iterator[Mapping]:
         for start, end, offset, path in self._files:
@@ -184,7 +146,7 @@ class CoreFile:
                 executable = segment.executable
             elif (code := self._code_of(path)) is not None:
                 # gdb writes no segment at all for what it leaves out.
-                executable = any(low - low % _PAGE <= offset < high for low, high in code)
+                executable = any(s.offset & -_PAGE <= offset < s.offset + s.stored for s in code)
             else:
                 executable = True
             yield Mapping(start, end, executable, offset, ("", 0), path)
@@ -201,13 +163,6 @@ class CoreFile:
         strings = self.fetch(start, self._strings_end - start).rstrip(b"\0").rpartition(b"\0\0")[2]
         pairs = (each.partition("=") for each in strings.decode(errors="replace").split("\0"))
         return {name: value for name, equals, value in pairs if equals}
-
-
-class _Segments(ELFFile):
-    """Does without the names of sections, which are the first thing that a cut file loses."""
-
-    def _get_section_header_stringtable(self) -> None:
-        return None
 
 
 def _read(descriptor: int, size: int, offset: int) -> bytes:

@@ -128,6 +128,7 @@ FRAMEWORK = Framework(
         (Symptom.TOLD_TO_STOP, r"Horovod detected that one or more processes exited"),
     ),
     launchers=(r"horovodrun",),
+    pure_launchers=("horovodrun",),
     rank_variables=(RankVariables("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"),),
     job_variables=("HOROVOD_GLOO_RENDEZVOUS_PORT",),
     agreed_settings=("HOROVOD_FUSION_THRESHOLD", "HOROVOD_CACHE_CAPACITY"),

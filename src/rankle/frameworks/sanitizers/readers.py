@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from rankle.frameworks.sanitizers import OPENMP_LIBRARY
 from rankle.knowledge import glibc, sanitizers
 from rankle.model.events import Event
 from rankle.model.threads import Frame
@@ -59,9 +60,7 @@ class _Access:
             "file": own.file or own.library,
             "line": own.line,
             "uninstrumented": unseen[0].rpartition("/")[2] if is_unseen else None,
-            "openmp": any(
-                sanitizers.OPENMP_LIBRARY.search(glibc.library_name(f)) for f in self.frames
-            ),
+            "openmp": any(OPENMP_LIBRARY.search(glibc.library_name(f)) for f in self.frames),
         }
         return {f"{side}_{name}": value for name, value in values.items() if value}
 

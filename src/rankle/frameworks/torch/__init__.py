@@ -198,6 +198,10 @@ FRAMEWORK = Framework(
         r"accelerate(-launch)?",
         r"deepspeed(\.launcher\.launch)?",
     ),
+    pure_launchers=(
+        *("torchrun", "torch.distributed.run", "torch.distributed.launch"),
+        *("accelerate-launch", "deepspeed", "deepspeed.launcher.launch"),
+    ),
     rank_variables=(RankVariables("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),),
     job_variables=("TORCHELASTIC_RUN_ID",),
     agreed_settings=("WORLD_SIZE", "TORCH_DISTRIBUTED_DEBUG", "TORCH_DIST_INIT_BARRIER"),

@@ -4,7 +4,8 @@ import time
 
 from rankle.analysis.diagnose import diagnose
 from rankle.collect.tracking import Tracked, Tracker
-from rankle.model.snapshot import FORMAT_VERSION, Snapshot
+from rankle.knowledge import plugins
+from rankle.model.snapshot import FORMAT_VERSION, Gap, Snapshot
 from rankle.watch.sanitize.launch import Reports, Sanitizer
 
 _CHECK_SECONDS = 10.0
@@ -33,7 +34,7 @@ class RaceLog:
             return False
         if (size := self.sanitizer.bytes_reported()) != self._bytes_seen:
             self._bytes_seen = size
-            snapshot = self.sanitizer.collect({}).added_to(Snapshot(FORMAT_VERSION))
+            snapshot = self.collect().added_to(Snapshot(FORMAT_VERSION))
             self._has_races = bool(diagnose(snapshot).findings)
         # However much noise there is, reading it takes a small share of the watcher's time.
         self._next_check = began + max(_CHECK_SECONDS, 20 * (time.monotonic() - began))
@@ -45,4 +46,7 @@ class RaceLog:
             self.note_rank(tracked)
 
     def collect(self) -> Reports:
-        return self.sanitizer.collect(self._ranks)
+        gaps: list[Gap] = []
+        with plugins.guarded("the sanitizer", gaps.append):
+            return self.sanitizer.collect(self._ranks)
+        return Reports((), tuple(gaps), "")

@@ -8,7 +8,7 @@ from itertools import filterfalse
 from rankle.analysis.findings import phrases
 from rankle.analysis.findings.fault import Judged, Reading
 from rankle.analysis.job.index import Job
-from rankle.knowledge import sanitizers
+from rankle.frameworks import sanitizers
 from rankle.model.events import Event
 from rankle.model.report import Certainty, Finding, Place, Verdict
 from rankle.model.threads import Frame

@@ -1,7 +1,7 @@
 /* Preloaded into every process of a job under `--sanitize`, in place of the sanitizer's runtime,
  * which would crash shells. A Python interpreter executes itself again with the runtime, and then
  * takes the runtime out of its environment. So it does not matter how a program was started, and
- * no child inherits the runtime. All of this happens before `main`. sanitizing.py is the other end.
+ * no child inherits the runtime. All of this happens before `main`. __init__.py is the other end.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>

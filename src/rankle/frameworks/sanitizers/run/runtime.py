@@ -11,11 +11,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from elftools.elf.dynamic import DynamicSection
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
-
-from rankle.knowledge import sanitizers
+from rankle.collect.native import elf
+from rankle.frameworks import sanitizers
 from rankle.model.errors import RankleError
 
 RUNTIME_VARIABLE = "RANKLE_SANITIZER_RUNTIME"
@@ -41,7 +38,7 @@ def find_runtime(
 ) -> Runtime:
     """What the user asked for, else what the job's code needs, else what is installed."""
     if named := named or environment.get(RUNTIME_VARIABLE):
-        if b"\0__tsan_default_options\0" not in _names(named):
+        if not elf.ask(named, lambda file: file.imports_or_exports("__tsan_default_options")):
             problem = "is no ThreadSanitizer runtime" if os.path.exists(named) else "does not exist"
             raise RankleError(f"{named} {problem}; give the path of a libtsan.so")
         return Runtime(os.path.abspath(named), "as asked")
@@ -72,8 +69,7 @@ def preloaded(environment: Mapping[str, str]) -> list[str]:
 
 def is_instrumented(path: str) -> bool | None:
     """Whether it was built with `-fsanitize=thread`. None if it cannot be read."""
-    names = _names(path)
-    return b"\0__tsan_init\0" in names if names else None
+    return elf.ask(path, lambda file: file.imports_or_exports("__tsan_init"))
 
 
 def _locate(name: str, environment: Mapping[str, str], first: Sequence[str] = ()) -> str | None:
@@ -136,33 +132,5 @@ def _shared_objects_under(top: str) -> Iterator[str]:
                     yield entry.path
 
 
-@contextlib.contextmanager
-def _if_elf(path: str) -> Iterator[list[ELFFile]]:
-    """One file or none. A damaged one makes the parser raise almost anything."""
-    with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
-        opened = []
-        with contextlib.suppress(Exception):
-            if os.path.isfile(path):
-                opened.append(ELFFile(stack.enter_context(open(path, "rb"))))
-        yield opened
-
-
 def _linkage(path: str) -> dict[str, list[str]]:
-    """The texts of the dynamic section, by their tags."""
-    found: dict[str, list[str]] = {}
-    with _if_elf(path) as files:
-        for section in (each for file in files for each in file.iter_sections("SHT_DYNAMIC")):
-            for tag in section.iter_tags() if isinstance(section, DynamicSection) else ():
-                for name in ("needed", "soname", "rpath", "runpath"):
-                    if text := getattr(tag, name, None):
-                        found.setdefault(name, []).append(text)
-    return found
-
-
-def _names(path: str) -> bytes:
-    """The names of all that a file imports and exports, each between two zero bytes."""
-    with _if_elf(path) as files:
-        for section in (each for file in files for each in file.iter_sections("SHT_DYNSYM")):
-            if isinstance(section, SymbolTableSection):
-                return bytes(section.stringtable.data())
-    return b""
+    return elf.ask(path, elf.Elf.linkage) or {}
