@@ -2,11 +2,14 @@
 
 import os
 
+from msgspec.structs import replace
+
 from rankle.analysis.capture_length import FIRST_LOOK, next_look
 from rankle.analysis.diagnose import diagnose
+from rankle.collect.native import libdw
 from rankle.collect.observe import observe
 from rankle.model.errors import RankleError
-from rankle.model.snapshot import Snapshot
+from rankle.model.snapshot import Process, Snapshot
 from rankle.storage.files import write_file
 from rankle.storage.snapshots import encode_snapshot
 
@@ -43,4 +46,12 @@ def load(*paths: str | os.PathLike[str]) -> Snapshot:
     from rankle.collect.cores import read_core
     from rankle.readers.sources import read_sources
 
-    return read_sources([os.fspath(path) for path in paths], read_core)
+    cores: list[Process] = []
+
+    def read_and_keep(path: str) -> Process:
+        cores.append(read_core(path))
+        return cores[-1]
+
+    snapshot = read_sources([os.fspath(path) for path in paths], read_and_keep)
+    lacks_stacks = cores and not libdw.supplier()
+    return replace(snapshot, gaps=(*snapshot.gaps, libdw.MISSING)) if lacks_stacks else snapshot

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from rankle.analysis.diagnose import diagnose
 from rankle.collect.linux import access, procfs
 from rankle.collect.linux.machine import SUPPORTED
+from rankle.collect.native import libdw
 from rankle.collect.observe import observe
 from rankle.hunt.board import disturbing_library
 from rankle.model.errors import RankleError
@@ -69,6 +70,10 @@ def _patient(program: str, variables: Mapping[str, str] | None = None) -> Iterat
 
 
 def _capture() -> Iterator[Outcome]:
+    if not (supplier := libdw.supplier()):
+        yield libdw.MISSING
+        return
+    yield f"native stacks are unwound with {supplier}'s libdw"
     with _patient(_PATIENT) as pid:
         give_up = time.monotonic() + 5
         while True:

@@ -15,9 +15,10 @@ from msgspec.structs import replace
 import rankle
 from rankle.cluster.commands import Via
 from rankle.cluster.condensing import LARGE_WORLD, condensed
+from rankle.cluster.engine import Collectors, Reply
 from rankle.cluster.grouping import the_job_among
 from rankle.cluster.merging import Silence, merged, with_movement
-from rankle.cluster.parts import PROTOCOL, Part, part_lines, parts_in
+from rankle.cluster.parts import PROTOCOL, Part, Request, part_lines, parts_in
 from rankle.model.endings import Ending
 from rankle.model.pieces import Piece
 from rankle.model.snapshot import Group, Link, State
@@ -126,6 +127,20 @@ def test_part_survives_banners_and_labels_and_a_cut_one_is_none():
 def test_template_never_splits_or_interprets_a_name():
     via = Via("env -C '/my dir' X={host} {command} --end", "n[1-2]")
     assert via.command("n1", ["a", "b"]) == ["env", "-C", "/my dir", "X=n1", "a", "b", "--end"]
+
+
+def test_each_node_gets_its_own_output_and_status():
+    script = "echo one; echo {host}; echo oops >&2; [ {host} = slow ] && exec sleep 60; exit 3"
+    replies = Via(f"sh -c '{script}'", "a,slow").run(["a", "slow"], [], deadline=3)
+    assert replies == {"a": Reply(b"one\na", b"oops", 3), "slow": Reply(b"one\nslow", b"oops")}
+
+
+def test_another_path_to_rankle_is_tried_only_where_it_is_missing():
+    script = "case {host}$0 in bare/*) exit 127;; esac; echo tried $0 >&2; exit 1"
+    collectors = Collectors(Via(f"sh -c '{script}'", "bare,other"), None)
+    answers = collectors.ask(["bare", "other"], Request(PROTOCOL, 1, 30))
+    assert answers["bare"].why == "tried rankle"
+    assert answers["other"].why.startswith("tried /")
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from rankle.collect.discovery.job import STEP_SECONDS, Job, Member
 from rankle.collect.linux import access, procfs
 from rankle.collect.linux.deadline import for_each
 from rankle.collect.linux.machine import SUPPORTED
+from rankle.collect.native import libdw
 from rankle.collect.process.native_stacks import NativeStacks, awaits_pause
 from rankle.collect.process.pausing import QUIET_SECONDS
 from rankle.collect.process.sampling import Watch
@@ -54,11 +55,12 @@ def observe(
 
 class Observation:
     def __init__(self, job: Job, *, may_pause: bool) -> None:
-        self._may_pause = may_pause
+        # A pause serves only to get a native stack.
+        self._may_pause = may_pause and bool(libdw.supplier())
         self._job = job
         self._watches: dict[int, Watch] = {}
         self._handles: dict[int, set[int | None]] = {}
-        self._gaps: list[Gap] = []
+        self._gaps: list[Gap] = [] if libdw.supplier() else [libdw.MISSING]
 
     def take(self, seconds: float) -> Snapshot:
         members = self._job.members

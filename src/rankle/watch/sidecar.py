@@ -81,7 +81,7 @@ class Sidecar:
     def _break_deadlock(self) -> None:
         """Ends what this test started, and interrupts the test. That needs the GIL, so may fail."""
         os.kill(self._pytest, INTERRUPT)
-        end_descendants(self._pytest, spare=lambda stat: stat.pid in self._older)
+        end_descendants(self._pytest, spare=self._older)
         self._answer_by = time.monotonic() + _RESPONSE_SECONDS
 
     def _on_crash(self, pid: int) -> None:

@@ -26,9 +26,9 @@ class Binary:
         self.variables = [range(s.start, s.start + s.size) for s in self._segments if s.writable]
         self._has_lines = ".debug_line" in sections
         contents = Contents(file, sections)
-        self._module = libdw.Module(file.fileno())
+        self._module = libdw.open_module(file.fileno())
         self._lock = threading.Lock()
-        self.rule_at = cache(self._module.rule_at)
+        self.rule_at = cache(self._module.rule_at if self._module else lambda _: None)
         self._frames_at = cache(self._describe)
         self._symbol = cache(contents.symbol)
         self.text_after = cache(contents.text_after)
@@ -52,6 +52,8 @@ class Binary:
             return self._symbol(name)
 
     def _describe(self, address: int, path: str) -> tuple[Frame, ...]:
+        if self._module is None:
+            return (Frame("??", library=path),)
         outer = Frame(self._module.function_at(address) or "??", library=path)
         wants_line = self._has_lines and not _LINES_NOT_WORTH_READING.match(library_name(outer))
         if not (wants_line and (position := self._module.line_at(address))):

@@ -1,10 +1,11 @@
 """Symbols, source lines and unwinding rules of one ELF file, from elfutils' libdw.
 
-The copy of libdw is the one that pystack's extension is linked with. Addresses are the file's
-own, so one reader serves every process that maps the file.
+Addresses are the file's own, so one reader serves every process that maps the file.
 """
 
+import contextlib
 import ctypes
+import importlib
 import os
 import threading
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
@@ -13,6 +14,13 @@ from functools import cache
 from typing import Any
 
 from rankle.collect.linux.machine import MACHINE
+from rankle.model.snapshot import Gap
+
+MISSING = Gap(
+    "native stacks",
+    "no libdw could be loaded, neither pystack's nor the system's",
+    "reinstall pystack, or install libdw1 (Debian, Ubuntu) or elfutils-libs (Fedora, RHEL)",
+)
 
 Expression = tuple[tuple[int, int, int], ...]
 """DWARF operations, each with its two operands."""
@@ -35,6 +43,7 @@ class _Operation(ctypes.Structure):
     _fields_ = (("atom", ctypes.c_uint8), *((name, c_uint64) for name in ("a", "b", "offset")))
 
 
+_SYSTEMS = "libdw.so.1"
 _DIE_SIZE = 32
 # DWARF 5, section 7.5.
 _TAG_INLINED, _NAME, _CALL_FILE, _CALL_LINE, _LINKAGE_NAME = 0x1D, 0x03, 0x58, 0x59, 0x6E
@@ -61,24 +70,43 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "dwarf_frame_info": (c_int, *[c_void_p] * 4),
     "dwarf_frame_cfa": (c_int, *[c_void_p] * 3),
     "dwarf_frame_register": (c_int, c_void_p, c_int, *[c_void_p] * 3),
-    "__cxa_demangle": (c_void_p, c_char_p, *[c_void_p] * 3),
     "free": (None, c_void_p),
 }
+_DEMANGLING = {"__cxa_demangle": (c_void_p, c_char_p, *[c_void_p] * 3), "free": (None, c_void_p)}
 
 # libdw's own search for separate debug files would ask debuginfod servers on the network.
 _find_nothing = ctypes.CFUNCTYPE(c_int)(lambda: -1)
 _CALLBACKS = (c_void_p * 4)(None, ctypes.cast(_find_nothing, c_void_p), None, None)
 
 
-@cache
-def _library() -> ctypes.CDLL:
-    from pystack import _pystack
+def _load(system_name: str, signatures: dict[str, tuple[Any, ...]]) -> ctypes.CDLL | None:
+    """Through pystack's extension, which is linked with a recent copy; or else the system's."""
+    for through_pystack in (True, False):
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            extension = importlib.import_module("pystack._pystack") if through_pystack else None
+            library = ctypes.CDLL(extension.__file__ if extension else system_name)
+            for name, (result, *parameters) in signatures.items():
+                function = getattr(library, name)
+                function.restype, function.argtypes = result, parameters
+            return library
+    return None
 
-    library = ctypes.CDLL(_pystack.__file__)
-    for name, (result, *parameters) in _SIGNATURES.items():
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, parameters
-    return library
+
+@cache
+def _library() -> ctypes.CDLL | None:
+    return _load(_SYSTEMS, _SIGNATURES)
+
+
+@cache
+def _demangler() -> ctypes.CDLL | None:
+    return _load("libstdc++.so.6", _DEMANGLING)
+
+
+def supplier() -> str | None:
+    """Whose libdw is used. With None, there are no native stacks."""
+    if library := _library():
+        return "the system" if library._name == _SYSTEMS else "pystack"
+    return None
 
 
 def _demangle(symbol: bytes) -> str:
@@ -89,18 +117,24 @@ def _demangle(symbol: bytes) -> str:
 
 def demangle_type(mangled: str) -> str:
     """Empty if it is no C++ name."""
-    if not (text := _library().__cxa_demangle(mangled.encode(), None, None, None)):
+    library = _demangler()
+    if not (library and (text := library.__cxa_demangle(mangled.encode(), None, None, None))):
         return ""
     name = ctypes.string_at(text).decode(errors="replace")
-    _library().free(text)
+    library.free(text)
     return name
+
+
+def open_module(descriptor: int) -> "Module | None":
+    library = _library()
+    return Module(library, descriptor) if library else None
 
 
 class Module:
     """Lives as long as the process: there is one for each library ever met."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._dw = _library()
+    def __init__(self, library: ctypes.CDLL, descriptor: int) -> None:
+        self._dw = library
         self._lock = threading.Lock()
         session = self._dw.dwfl_begin(_CALLBACKS)
         self._module = self._dw.dwfl_report_elf(session, b"", b"", os.dup(descriptor), 0, True)

@@ -14,7 +14,7 @@ from rankle.collect.linux.machine import MACHINE
 from rankle.collect.linux.memory import Memory
 from rankle.collect.linux.procfs import Mapping
 from rankle.collect.linux.registers import Context, context_at
-from rankle.collect.native import frame_pointers
+from rankle.collect.native import frame_pointers, libdw
 from rankle.collect.native.binaries import AddressSpace
 from rankle.collect.native.libdw import Expression, UnwindRule
 from rankle.model.threads import Frame
@@ -54,6 +54,8 @@ class Unwound:
 
 
 def unwind(context: Context, space: AddressSpace, memory: Memory) -> Unwound:
+    if not libdw.supplier():
+        return Unwound()
     result, lost_at = _walk(context, space, memory)
     if not lost_at or frame_pointers.FRAME_POINTER in lost_at[1]:
         return result

@@ -4,11 +4,12 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
-from rankle.collect.linux import procfs
+import psutil
+
 from rankle.collect.linux.deadline import for_each
-from rankle.collect.linux.procfs import Stat
 from rankle.collect.process.target import Target
 from rankle.collect.tracking import Tracker
 from rankle.knowledge import catalog
@@ -35,37 +36,49 @@ def _is_torchrun(pid: int) -> bool:
     return catalog.is_torchrun([frame.described for each in threads for frame in each.frames])
 
 
-def end_descendants(
-    root: int, spare: Callable[[Stat], bool] = lambda _: False, tidying: Collection[int] = ()
-) -> None:
+def end_descendants(root: int, spare: Collection[int] = (), tidying: Collection[int] = ()) -> None:
     """SIGTERM first, for a launcher to tidy up. A hung process seldom heeds it, so then SIGKILL.
 
-    Those in `tidying` may have processes on other hosts to end, and get longer.
+    Those in `tidying` may have processes on other hosts to end, and get longer. Nothing is reaped,
+    as `psutil.wait_procs` would do: the statuses are for the watcher and the wrapper.
     """
-    known: set[tuple[int, int]] = set()
-
-    def survivors() -> list[int]:
-        table = sorted(procfs.all_processes().values(), key=lambda s: (s.started, s.pid))
-        parents, found = {root}, []
-        for stat in table:
-            # One whose parent has just died is ours still, wherever it has been moved.
-            is_ours = stat.parent in parents or (stat.pid, stat.started) in known
-            if is_ours and stat.pid != os.getpid() and not spare(stat):
-                parents.add(stat.pid)
-                known.add((stat.pid, stat.started))
-                found += [] if stat.exited else [stat.pid]
-        return found
-
-    def send(number: int, but: Collection[int] = ()) -> None:
-        for pid in survivors():
-            with contextlib.suppress(OSError):
-                if pid not in but:
-                    os.kill(pid, number)
-
-    send(signal.SIGTERM)
-    send(signal.SIGCONT)
+    left: list[psutil.Process] = []
+    for number in (signal.SIGTERM, signal.SIGCONT):
+        _send(number, left := _survivors(root, left, spare))
     began, limit = time.monotonic(), _TIDYING_SECONDS if tidying else _GRACE_SECONDS
-    while survivors() and (elapsed := time.monotonic() - began) < limit + _KILL_SECONDS:
-        if elapsed > _GRACE_SECONDS:
-            send(signal.SIGKILL, but=tidying if elapsed < limit else ())
+    while left := _survivors(root, left, spare):
+        if (elapsed := time.monotonic() - began) > _GRACE_SECONDS:
+            _send(signal.SIGKILL, [p for p in left if p.pid not in tidying or elapsed > limit])
+        if elapsed > limit + _KILL_SECONDS:
+            break
         time.sleep(0.05)
+
+
+def _survivors(
+    root: int, known: Sequence[psutil.Process], spare: Collection[int]
+) -> list[psutil.Process]:
+    """Parents first. One that is `known` is ours still, even if its parent has died."""
+    found, children = list(filter(_is_alive, known)), defaultdict(list)
+    # `Process.children` gives up where others' processes are closed to us, as with `hidepid=1`.
+    for pid in set(psutil.pids()) - {os.getpid(), *spare, *(each.pid for each in found)}:
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            children[process.ppid()].append(process)
+    found += children.pop(root, [])
+    for process in found:
+        found += children.pop(process.pid, [])
+    return list(filter(_is_alive, found))
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error, OSError):
+        # A main thread that has exited before the others is a zombie too.
+        has_exited = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not has_exited
+    return False
+
+
+def _send(number: int, processes: Sequence[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
