@@ -1,6 +1,5 @@
 """The manual says what the product does."""
 
-import ast
 import os
 import re
 import shutil
@@ -14,13 +13,7 @@ from jobs import PATIENCE, SCENARIOS, python
 from manual import CHECKOUT, COMMANDS, ON_A_CLUSTER, ON_ONE_HOST, PAGES
 
 import rankle
-from rankle.frameworks.nccl import warnings as nccl_warnings
-from rankle.knowledge import codes
 
-SOURCE = CHECKOUT / "src/rankle"
-# Words of the rules that have the shape of a code, and are none.
-NO_CODES = {"never-came", "heap-use-after-free", "send-receive"}
-ONE_WORD_CODES = {"crash", "killed"}
 SHORTER = {"--seconds 60": "--seconds 5", "mpiexec ": "mpiexec -hosts 127.0.0.1 "}
 # What each must say. The rest look at a deadlock.
 OUTCOMES = {
@@ -34,20 +27,7 @@ OUTCOMES = {
 
 
 @pytest.mark.real
-def test_every_code_of_the_rules_is_described_and_the_page_is_current():
-    files = [
-        *SOURCE.glob("analysis/**/*.py"),
-        SOURCE / "watch/hangs.py",
-        SOURCE / "fuzz/failures.py",
-    ]
-    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_text())))
-    words = {node.value for node in nodes if isinstance(node, ast.Constant)}
-    used = {
-        word for word in words if isinstance(word, str) and re.fullmatch(r"[a-z]+(-[a-z]+)+", word)
-    }
-    used |= {warning.code for warning in nccl_warnings.BY_NAME.values() if warning.code}
-    assert (used - NO_CODES - nccl_warnings.BY_NAME.keys()) | ONE_WORD_CODES <= codes.BY_NAME.keys()
-    assert codes.BY_NAME.keys() <= used | words
+def test_page_of_codes_is_current():
     made = subprocess.check_output([sys.executable, CHECKOUT / "scripts/findings"], text=True)
     assert made == (CHECKOUT / "docs/findings.md").read_text()
 

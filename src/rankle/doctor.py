@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from rankle.analysis.diagnose import diagnose
 from rankle.collect.linux import access, procfs
 from rankle.collect.linux.machine import SUPPORTED
+from rankle.collect.native import libdw
 from rankle.collect.observe import observe
 from rankle.hunt.board import disturbing_library
 from rankle.model.errors import RankleError
@@ -20,7 +21,7 @@ from rankle.model.report import SCHEMA_VERSION, Report, Verdict
 from rankle.model.snapshot import Gap
 from rankle.model.wording import listed
 from rankle.watch.process.messages import NO_LIBRARY, preload_library
-from rankle.watch.sanitize.runtime import find_runtime
+from rankle.watch.sanitize.launch import runtime_for
 
 # It ends by itself if the doctor is killed.
 _PATIENT = """import signal, threading
@@ -69,6 +70,10 @@ def _patient(program: str, variables: Mapping[str, str] | None = None) -> Iterat
 
 
 def _capture() -> Iterator[Outcome]:
+    if not (supplier := libdw.supplier()):
+        yield libdw.MISSING
+        return
+    yield f"native stacks are unwound with {supplier}'s libdw"
     with _patient(_PATIENT) as pid:
         give_up = time.monotonic() + 5
         while True:
@@ -131,7 +136,7 @@ def _libraries() -> Iterator[Outcome]:
 
 def _optional() -> Iterator[Outcome]:
     try:
-        yield f"--sanitize thread would use {find_runtime([sys.executable], os.environ, None).path}"
+        yield f"--sanitize thread would use {runtime_for([sys.executable], os.environ)}"
     except RankleError as error:
         yield f"--sanitize thread is not available: {error}"
     has_fuzz = importlib.util.find_spec("hypothesis") is not None

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import msgspec
+import pytest
 from jobs import run_rankle
 from old_files import FORMATS, holds
 

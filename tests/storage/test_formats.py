@@ -56,7 +56,12 @@ def test_details_of_a_framework_that_is_not_installed_are_kept(tmp_path):
 
 @pytest.mark.parametrize(
     "damage",
-    [{"tables": 3}, {"tables": {"rows": [[]]}}, {"processes": [7]}, {"processes": [{"history": 1}]}],
+    [
+        {"tables": 3},
+        {"tables": {"rows": [[]]}},
+        {"processes": [7]},
+        {"processes": [{"history": 1}]},
+    ],
 )
 def test_damaged_snapshot_of_format_1_is_refused(damage):
     with pytest.raises(rankle.RankleError, match="not a whole Rankle snapshot"):

@@ -6,7 +6,7 @@ import msgspec
 import typer
 
 import rankle
-from rankle.knowledge import codes
+from rankle.analysis.diagnose import codes
 from rankle.model.report import Report, Verdict
 from rankle.model.searches import FuzzFinding, FuzzReport, HuntFinding, HuntReport
 from rankle.output import exit_status
@@ -14,7 +14,7 @@ from rankle.output import exit_status
 
 def facts(app):
     yield from _commands(app)
-    yield from (f"code {name}" for name in codes.BY_NAME)
+    yield from (f"code {name}" for name in codes())
     for verdict in Verdict:
         yield f"verdict {verdict.value} exits with {exit_status(Report(1, verdict, ''))}"
     for kind in (Report, HuntReport, FuzzReport, HuntFinding, FuzzFinding):

@@ -10,7 +10,7 @@ from rankle.analysis.findings.codes import Code, Section
 from rankle.analysis.findings.fault import Fault, Note, Standing, Words
 from rankle.analysis.job.index import Job
 from rankle.analysis.operations.matcher import Matches
-from rankle.knowledge import sanitizers
+from rankle.frameworks import sanitizers
 from rankle.model.events import Event
 from rankle.model.report import Certainty, Place, Verdict
 from rankle.model.threads import Frame
