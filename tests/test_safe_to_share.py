@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jobs import python, run_rankle, watched
 from markdown_it import MarkdownIt
-from rankle.analysis.findings.pictures import pictures_of
+from rankle.analysis.pictures import pictures_of
 
 from rankle.model.report import Certainty, Finding, Place, Report, Verdict
 from rankle.render.markdown import to_markdown
