@@ -45,6 +45,16 @@ def test_segfault(segfault):
     assert read_core(segfault).exit_status == -signal.SIGSEGV
 
 
+def test_a_core_beside_a_snapshot_is_named_in_a_gap(segfault, tmp_path):
+    saved = Path(__file__).parents[1] / "fixtures" / "formats" / "snapshot-1.rankle"
+    (tmp_path / "cut").write_bytes(segfault.read_bytes()[:200])
+    alone, both = rankle.load(saved), rankle.load(saved, segfault, tmp_path / "cut")
+    assert both.processes == alone.processes
+    unused, damaged = both.gaps[len(alone.gaps) :]
+    assert (unused.what, unused.help) == (str(segfault), "explain it by itself")
+    assert damaged.what == str(tmp_path / "cut")
+
+
 def test_uncaught_exception_in_a_native_thread(tmp_path):
     process = read_core(core_of_crash(tmp_path, jobs.python("for_core", "throw_in_thread")))
     crash = process.ending.crash

@@ -8,10 +8,9 @@ import pytest
 
 import rankle
 from rankle.frameworks.nccl.known_hangs import hangs_in
-from rankle.knowledge import catalog
+from rankle.knowledge import catalog, plugins
 from rankle.model.errors import RankleError
 from rankle.model.threads import Frame, Thread
-from rankle.readers import library_logs
 
 
 @pytest.fixture
@@ -402,7 +401,8 @@ def test_damaged_logs_never_raise(explain):
 
 @pytest.mark.parametrize("filler", ["1", " ", "a:", "[1, ", "1: [", "Rank 1 "])
 def test_long_lines_take_no_time(explain, filler):
-    triggers = [trigger for reader in library_logs.TEXT_READERS for trigger in reader.triggers]
+    readers = [each for _, listed in plugins.hooks("readers", "TEXT_READERS") for each in listed]
+    triggers = [trigger for reader in readers for trigger in reader.triggers]
     start = time.process_time()
     explain([*WORLD, *(filler * (4000 // len(filler)) + each + filler * 2000 for each in triggers)])
     assert time.process_time() - start < 5

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import rankle
 from rankle.frameworks.torch.readers import recorder as flight_recorder
 from rankle.readers.evidence import Evidence, Origin
-from rankle.readers.pickles import load_plain
+from rankle.readers.files.pickles import load_plain
 from rankle.readers.reader import BadInput
 from rankle.render.json import to_json
 from rankle.storage.snapshots import encode_snapshot
@@ -258,6 +258,10 @@ def test_a_hostile_pickle_is_refused_quickly(body):
     assert time.process_time() - started < 10
 
 
+def read_pickle(data, origin, evidence):
+    flight_recorder.read_pickled(load_plain(data), origin, evidence, 1)
+
+
 def survives(read):
     evidence = Evidence()
     flight_recorder.read_json(
@@ -281,7 +285,7 @@ VALUES = st.recursive(
 def test_any_value_in_any_field(name, value):
     document = dump([*DONE, WAITING[-1]], 2)
     (document if name in (*document, "pg_status") else document["entries"][-1])[name] = value
-    survives(lambda *to: flight_recorder.read_pickle(pickle.dumps(document), *to))
+    survives(lambda *to: read_pickle(pickle.dumps(document), *to))
 
 
 @settings(max_examples=300)
@@ -291,7 +295,7 @@ def test_any_damage(at, noise, removed):
         return data[:at] + noise + data[at + removed :]
 
     document = dump(WAITING, 2)
-    survives(lambda *to: flight_recorder.read_pickle(damaged(pickle.dumps(document, 2)), *to))
+    survives(lambda *to: read_pickle(damaged(pickle.dumps(document, 2)), *to))
     text = damaged(json.dumps(document).encode()).decode(errors="replace")
     survives(lambda *to: flight_recorder.read_cut_json(text, *to))
 

@@ -5,6 +5,7 @@ import gzip
 import io
 import os
 import random
+import zlib
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,9 @@ from hypothesis import strategies as st
 from jobs import run_rankle
 
 import rankle
-from rankle.readers import sources, text
+from rankle.model.snapshot import GapKind
+from rankle.readers import text
+from rankle.readers.files import unpacking
 from rankle.render.json import to_json
 from rankle.render.terminal import write_report
 
@@ -57,6 +60,24 @@ def test_bad_file_gets_one_line_and_the_others_are_read(tmp_path, name):
     report = rankle.diagnose(rankle.load(tmp_path / name, GOOD))
     assert report.verdict == "failure"
     assert [gap.what for gap in report.gaps] == [str(tmp_path / name)]
+    is_foreign = name in ("empty", "binary", "prose")
+    assert report.gaps[0].kind is (GapKind.UNRECOGNISED if is_foreign else GapKind.UNREAD)
+
+
+def test_what_is_not_there_is_missing(tmp_path):
+    gaps = rankle.load(tmp_path, tmp_path / "gone", GOOD).gaps
+    assert [gap.kind for gap in gaps] == [GapKind.MISSING] * 2
+
+
+@pytest.mark.parametrize("steps", [0, 300_000])
+def test_last_line_of_a_gzip_stream_that_was_never_closed(tmp_path, steps):
+    log = "".join(f"step {n} loss 0.25\n" for n in range(steps))
+    log += 'Traceback (most recent call last):\n  File "/job/a.py", line 2, in f\nKeyError: 7'
+    packer = zlib.compressobj(wbits=31)
+    (tmp_path / "log").write_bytes(packer.compress(log.encode()) + packer.flush(zlib.Z_SYNC_FLUSH))
+    report = rankle.diagnose(rankle.load(tmp_path / "log"))
+    assert "`KeyError: 7`" in report.summary
+    assert "cut short" in report.gaps[0].why
 
 
 def test_what_comes_before_the_damage_is_read(tmp_path):
@@ -72,7 +93,7 @@ def test_limits_on_a_line_and_on_unpacking(tmp_path, monkeypatch):
     (tmp_path / "line").write_bytes(b"x" * (8 << 20))
     with pytest.raises(rankle.RankleError, match="line longer than 3 MB"):
         rankle.load(tmp_path / "line")
-    monkeypatch.setattr(sources, "LARGEST_DOCUMENT", 1 << 20)
+    monkeypatch.setattr(unpacking, "LARGEST_DOCUMENT", 1 << 20)
     (tmp_path / "bomb").write_bytes(gzip.compress(b"\n" * (64 << 20)))
     with pytest.raises(rankle.RankleError, match="far more than any real log"):
         rankle.load(tmp_path / "bomb")
@@ -103,6 +124,8 @@ def test_damaged_text_gives_a_report_or_an_error(tmp_path_factory, pieces):
     path = tmp_path_factory.getbasetemp() / "damaged"
     path.write_bytes(b"".join(pieces))
     with contextlib.suppress(rankle.RankleError):
+        # Beside a good file, so that a reader that raises shows as a gap.
+        assert {gap.what for gap in rankle.load(path, GOOD).gaps} <= {str(path)}
         snapshot = rankle.load(path)
         report = rankle.diagnose(snapshot)
         write_report(report, io.StringIO(), stacks=True)

@@ -1,5 +1,6 @@
 """`rankle explain` on stacks, tracebacks and exit summaries, clean and messy."""
 
+import bz2
 import gzip
 import io
 import json
@@ -76,6 +77,11 @@ MESSES = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "utf-16 unmarked": lambda text: text.encode("utf-16-be"),
+    "utf-16 unmarked, coloured": lambda text: MESSES["coloured"](text).encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "latin-1 in utf-8": lambda text: "caf\xe9 ".encode("latin-1") + f"caf\xe9\n{text}".encode(),
+    "zeroed stretch": lambda text: b"step 1\n" * 300 + bytes(5000) + f"\n{text}".encode(),
+    "bzip2": lambda text: bz2.compress(text.encode(), 1),
     "gzip": lambda text: gzip.compress(text.encode()),
     "tar": in_tar,
     "zip": in_zip,

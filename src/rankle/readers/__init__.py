@@ -1,1 +1,1 @@
-"""Text and dump files to a `Snapshot`. One module a format."""
+"""Text and dump files to a `Snapshot`. What is particular to a framework comes from its folder."""

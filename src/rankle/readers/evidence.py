@@ -1,13 +1,14 @@
 """Gathers what the readers find, and makes one snapshot of it."""
 
 import dataclasses
+import signal
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from rankle.knowledge import catalog, secrets
+from rankle.knowledge import catalog, plugins, secrets
 from rankle.model.endings import Ending
 from rankle.model.events import Event
 from rankle.model.snapshot import (
@@ -38,9 +39,9 @@ class Origin:
     """Global. From a prefix, a label or a file's name."""
     local_rank: int | None = None
     task: int | None = None
-    """srun's label: a rank, unless each task is a launcher."""
+    """A scheduler's label: a rank, unless each task is a launcher."""
     tag: str = ""
-    """Any other prefix that tells writers apart, such as a pod or a Ray actor."""
+    """Any other prefix that tells writers apart, such as a pod or an actor."""
     host: str = ""
     pid: int | None = None
 
@@ -75,7 +76,13 @@ class Evidence:
         self.recognised: set[str] = set()
         """The sources in which a reader has found something."""
         self.launchers: set[str] = set()
-        """The sources that show torchrun, in which srun's labels are nodes."""
+        """The sources that show one launcher on each node, so that their tasks are nodes."""
+        self.with_exits: set[str] = set()
+        """The sources in which a launcher, a shell or a runtime has reported an exit."""
+        self.out_of_memory: set[str] = set()
+        """The sources which say that the kernel has killed for want of memory."""
+        self.failures: dict[str | None, Gap] = {}
+        """By framework, the first error of any of its readers."""
         self._speakers: dict[Origin, Speaker] = {}
         self._events: dict[Hashable, tuple[Speaker, Event]] = {}
         self._kinds: dict[str, int] = defaultdict(int)
@@ -95,7 +102,7 @@ class Evidence:
         return self._speakers[origin]
 
     def absorb(self, other: "Evidence") -> None:
-        """Takes over what was found in recorder dumps that this has not read."""
+        """Takes over what was found in pickles that this has not read."""
         self.world_size = max(self.world_size or 0, other.world_size or 0) or None
         self.gaps += other.gaps
         self.recognised |= other.recognised
@@ -103,6 +110,14 @@ class Evidence:
         self._speakers |= other._speakers
         for speaker in other._speakers.values():
             speaker.groups = tuple(self._groups.setdefault(g, g) for g in speaker.groups)
+
+    def note_failure(self, framework: str | None, error: Exception) -> None:
+        """A reader has raised. Those for stacks, tracebacks and exits belong to no framework."""
+        if framework in self.failures:
+            return
+        why = secrets.excerpt(f"its reader failed with {error!r}", _LONGEST_TEXT)
+        own = Gap("a stack, a traceback or an exit", why, "report this")
+        self.failures[framework] = plugins.gap_for(framework, error) if framework else own
 
     def link(self, origin: Origin, rank: int) -> None:
         """Says which global rank the origin's local rank is, and so those of its whole node."""
@@ -123,8 +138,17 @@ class Evidence:
                 Event(kind, _safe(text), origin.source, line, fields=values),
             )
 
+    def sources_with_processes(self) -> list[str]:
+        """Those that hold more than messages: stacks, calls or endings."""
+        speakers = self._speakers.values()
+        telling = (each for each in speakers if each.threads or each.history or each.ending)
+        return list(dict.fromkeys(each.origin.source for each in telling))
+
     def snapshot(self) -> Snapshot:
         speakers = list(self._speakers.values())
+        for each in speakers:
+            if each.exit_status == -signal.SIGKILL and each.origin.source in self.out_of_memory:
+                add_ending(each, Ending(out_of_memory=True))
         self._settle_ranks(speakers)
         _match_causes_to_ranks(speakers)
 

@@ -16,10 +16,6 @@ def pattern(text: str) -> re.Pattern[str]:
     return re.compile(text.replace(" ", r"(?:\s{1,4})"), re.IGNORECASE | re.ASCII)
 
 
-def note_world_size(evidence: Evidence, size: int) -> None:
-    evidence.world_size = max(evidence.world_size or 0, size)
-
-
 @dataclass(frozen=True)
 class Message:
     kind: str
@@ -31,7 +27,10 @@ class Message:
 
 
 def message(kind: str, trigger: str, text: str = "", *, once: bool = False) -> Message:
-    return Message(kind, trigger, pattern(text or trigger), once)
+    """`text` is the pattern, if there is more to the message than its literal `trigger`."""
+    return Message(
+        kind, trigger.lower(), pattern(text or re.escape(trigger).replace("\\ ", " ")), once
+    )
 
 
 class MessageReader(TextReader):

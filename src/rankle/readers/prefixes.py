@@ -3,31 +3,23 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from rankle.model.snapshot import LARGEST_WORLD
 from rankle.readers.evidence import Origin
+from rankle.readers.reader import from_frameworks
 
 _NUMBER = r"\d{1,7}"
-_PREFIX = re.compile(
-    "|".join(
-        (
-            r">(?: |$|(?=>))",
-            # A timestamp that is followed by `host:pid:tid` is NCCL's own, and goes just the same.
-            r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
-            r"(?:\]:? ?| (?!\w \S+:\d+\]))",
-            r"\[?\d\d:\d\d:\d\d(?:[.,]\d+)?\]? ",
-            r"\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4}(?=\[)",
-            rf"\[rank ?(?P<rank>{_NUMBER})\](?:: ?| )",
-            rf"\[(?:[^\]\s,]+,)?(?P<tagged>{_NUMBER})\](?:\[[^\]]*\])?<std(?:out|err)>: ?",
-            rf"\[(?!rank)[A-Za-z_]+(?P<local>{_NUMBER})\]:",
-            # NCCL puts the number of a device in the same brackets.
-            rf"\[(?P<mpich>{_NUMBER})\] (?!(?:\S+ ){{0,2}}NCCL )",
-            rf" {{0,6}}(?P<task>{_NUMBER}):(?: |$)",
-            r"\[(?P<pod>pod/[^\]]+)\] ",
-            r"\((?P<actor>(?:[\w.]+ )?pid=\d+(?:, ip=[\w.:]+)?)\) ",
-        )
-    )
+_PREFIXES = (
+    r">(?: |$|(?=>))",
+    # A library's own timestamp goes just the same, unless a level and a line number follow it.
+    r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
+    r"(?:\]:? ?| (?!\w \S+:\d+\]))",
+    r"\[?\d\d:\d\d:\d\d(?:[.,]\d+)?\]? ",
+    rf"\[rank ?(?P<rank>{_NUMBER})\](?:: ?| )",
+    r"\[(?P<tag>pod/[^\]]+)\] ",
 )
+_FIELD = re.compile(r"\(\?P<(rank|local_rank|task|tag)>")
 _PROGRESS_BAR = re.compile(
     r"^.{0,400}?(?:it|examples|[kMG]?B|batch|step)/s[^\[\]]{0,200}\]|^.{0,400}?s/it[^\[\]]{0,200}\]"
 )
@@ -47,6 +39,20 @@ _LONGEST_LABEL = 72
 _MOST_LABELLED = 4096
 
 
+@cache
+def _prefix() -> re.Pattern[str]:
+    """All in one. A group's name may stand only once, so each gets a number."""
+    patterns = [*_PREFIXES, *(text for _, text in from_frameworks("LINE_PREFIXES", _checked))]
+    numbered = (_FIELD.sub(rf"(?P<\1_{n}>", text) for n, text in enumerate(patterns))
+    return re.compile("|".join(numbered))
+
+
+def _checked(pattern: str) -> str:
+    if len(re.compile(f"|{pattern}").groupindex) > min(len(_FIELD.findall(pattern)), 1):
+        raise ValueError("a prefix may name one group: rank, local_rank, task or tag")
+    return pattern
+
+
 def split_prefixes(text: str, base: Origin) -> tuple[str, Origin]:
     """The innermost launcher has the last word."""
     changes: dict[str, int | str] = {}
@@ -54,20 +60,21 @@ def split_prefixes(text: str, base: Origin) -> tuple[str, Origin]:
         # Output may follow a progress bar on the same line, with prefixes of its own.
         bar = _PROGRESS_BAR.match(text)
         text = text[bar.end() :].lstrip() if bar else text
-    at = 0
-    while (match := _PREFIX.match(text, at)) and match.end() > at:
+    at, prefix = 0, _prefix()
+    while (match := prefix.match(text, at)) and match.end() > at:
         at = match.end()
-        if (name := match.lastgroup) in ("rank", "tagged", "mpich"):
-            changes["rank"] = int(match[name])
-        elif name == "local":
-            changes["local_rank"] = int(match[name])
-            # What stood before was the number of a node, not of a rank.
-            if "rank" in changes:
-                changes["task"] = changes.pop("rank")
+        if not match.lastgroup:
+            continue
+        name, value = match.lastgroup.rpartition("_")[0], match[match.lastgroup]
+        if name == "tag" or not value.isdecimal():
+            changes["tag"] = value
         elif name == "task":
-            changes.setdefault("task", int(match[name]))
-        elif name:
-            changes["tag"] = match[name]
+            changes.setdefault(name, int(value))
+        else:
+            changes[name] = int(value)
+            # What stood before a local rank was the number of a node, not of a rank.
+            if name == "local_rank" and "rank" in changes:
+                changes["task"] = changes.pop("rank")
     if not changes:
         return text[at:], base
     if "rank" not in changes and changes.keys() & {"local_rank", "task"}:
@@ -75,8 +82,12 @@ def split_prefixes(text: str, base: Origin) -> tuple[str, Origin]:
     return text[at:], replace(base, **changes)  # type: ignore[arg-type]
 
 
+def origin_of(source: str) -> Origin:
+    return Origin(source, rank_in_name(source))
+
+
 def rank_in_name(path: str) -> int | None:
-    """From 'rank_3.txt', 'logs/worker-3/stdout' or Open MPI's 'rank.03/stderr'."""
+    """From 'rank_3.txt', 'logs/worker-3/stdout' or 'rank.03/stderr'."""
     for part in reversed(path.split("/")[-2:]):
         if len(found := _IN_NAME.findall(part.replace("rank.", "rank_"))) == 1:
             return int(found[0])

@@ -2,8 +2,8 @@
 
 import re
 
-from rankle.readers.evidence import Evidence, Origin
-from rankle.readers.prefixes import rank_in_name, split_prefixes
+from rankle.readers.evidence import Evidence
+from rankle.readers.prefixes import origin_of, split_prefixes
 from rankle.readers.reader import Line
 
 # tqdm: ` 11%|###   | 352/3187 [29:54<4:01:12, 1.9it/s]`
@@ -27,9 +27,7 @@ class BarFinder:
         self._looks += 1
         if self._looks > _MOST_LOOKS:
             return
-        source = line.origin.source
-        base = Origin(source, rank_in_name(source))
-        seen = set()
+        base, seen = origin_of(line.origin.source), set()
         for raw in [line.raw, *[above for above in line.before() if above.strip()][:_LINES_ABOVE]]:
             if "%|" not in raw or not (bar := _BAR.search(raw)):
                 continue

@@ -2,6 +2,8 @@
 
 import dataclasses
 import re
+from functools import cache
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,7 +13,7 @@ from rankle.model.snapshot import Role
 from rankle.model.threads import Frame, Raised, Thread
 from rankle.readers.evidence import Evidence, Origin, add_ending, add_thread
 from rankle.readers.prefixes import labelled_ranks
-from rankle.readers.reader import Line, TextReader
+from rankle.readers.reader import Line, TextReader, from_frameworks
 
 HEADER = "Traceback (most recent call last)"
 _FRAME = re.compile(r'(\s*(?:\| +)?)File "(.+)", line (\d{1,9})(?:, in (.+))?$')
@@ -21,7 +23,6 @@ _EXCEPTION = re.compile(
 _ERROR_NAME = re.compile(r"(Error|Exception|Interrupt|Exit|Timeout)$")
 _CHAINS = re.compile(r"During handling of the above|was the direct cause of|^\s*Original Traceback")
 _DECORATION = re.compile(r"\x1b\[[0-9;]*m|^\[rank\d+\]: ?", re.MULTILINE)
-_SPAWNED = re.compile(r"-- Process (\d{1,6}) terminated with the following error")
 _NOT_FATAL = re.compile(r"Exception ignored|Exception in thread|--- Logging error|\bWARN(ING)?\b")
 _LONGEST_MESSAGE = 400
 _LONGEST_SOURCE = 160
@@ -104,6 +105,11 @@ def tracebacks_in(text: str) -> list[Raised]:
     return parser.found
 
 
+@cache
+def _patterns(attribute: str) -> list[re.Pattern[str]]:
+    return [pattern for _, pattern in from_frameworks(attribute, re.compile)]
+
+
 @dataclasses.dataclass
 class _Writer:
     parser: TracebackParser = dataclasses.field(default_factory=TracebackParser)
@@ -122,8 +128,9 @@ class TracebackReader(TextReader):
         self._writers: dict[Origin, _Writer] = {}
 
     def read(self, line: Line) -> int:
-        # torchrun's summary repeats a traceback, and its own reader knows whose that is.
-        begins = HEADER in line.text and not line.text.lstrip().startswith("traceback :")
+        # A launcher's summary may quote a traceback, and its own reader knows whose that is.
+        quotes = _patterns("TRACEBACK_QUOTES")
+        begins = HEADER in line.text and not any(quote.match(line.text) for quote in quotes)
         if not begins and line.origin not in self._writers:
             return 0
         writer = self._writers.setdefault(line.origin, _Writer())
@@ -149,8 +156,10 @@ class TracebackReader(TextReader):
             return []
         if (origin.rank, origin.local_rank) != (None, None):
             return [origin]
-        if spawned := next(filter(None, map(_SPAWNED.search, above[:1])), None):
-            return [dataclasses.replace(origin, local_rank=int(spawned[1]))]
+        for heading in _patterns("TRACEBACK_HEADINGS") if above else ():
+            if match := heading.search(above[0]):
+                whose: dict[str, Any] = {name: int(n) for name, n in match.groupdict().items()}
+                return [dataclasses.replace(origin, **whose)]
         if ranks := labelled_ranks(
             [text for text in above[:3] if text.rstrip("*_` ").endswith(":")]
         ):

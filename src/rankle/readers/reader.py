@@ -1,14 +1,26 @@
-"""What a reader of one text format looks like."""
+"""What a reader looks like. A framework's `readers` lists its own, by kind."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import partial
+from typing import Any, ClassVar, TypeVar
 
+from rankle.knowledge import plugins
+from rankle.model.snapshot import GapKind
 from rankle.readers.evidence import Evidence, Origin
 
+Item = TypeVar("Item")
+WHAT_TO_GIVE = "give logs, stack dumps, recorder dumps, cores or a saved snapshot"
 
+
+@dataclass(eq=False)
 class BadInput(Exception):
-    """The message says what is wrong with a file, in words that can follow its name."""
+    """What is wrong with a file."""
+
+    why: str
+    """In words that can follow its name."""
+    kind: GapKind = GapKind.UNREAD
+    help: str = WHAT_TO_GIVE
 
 
 @dataclass(slots=True)
@@ -25,14 +37,14 @@ class Line:
 
 
 class TextReader:
-    """One instance reads one source. It sees only lines that hold one of its triggers.
+    """One is made for each source that holds one of its triggers, and sees only such lines.
 
     Gigabytes go by at the speed of the search for those, so a trigger should be rare in an
     ordinary log. Lines of different ranks interleave: keep any state by `Line.origin`.
     """
 
     triggers: ClassVar[tuple[str, ...]]
-    """Literal text, in lower case; matched without regard to case."""
+    """Literal text, matched without regard to case."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
@@ -43,3 +55,34 @@ class TextReader:
 
     def finish(self) -> None:
         """The source has ended."""
+
+
+@dataclass(frozen=True)
+class JsonReader:
+    """Its functions return whether the document was of its kind."""
+
+    keys: tuple[str, ...]
+    """JSON is parsed only in a file that has some reader's key in its first megabytes."""
+    read: Callable[[object, Origin, Evidence], bool]
+    read_cut: Callable[[str, Origin, Evidence], bool] = lambda *_: False
+    """Is given the text, from the start of a document that does not parse."""
+
+
+@dataclass(frozen=True)
+class PickleReader:
+    name: str
+    """What its files are called."""
+    read: Callable[[object, Origin, Evidence, int], bool]
+    """Is given plain data or a `Cut`, and last how many pickles are being read together.
+
+    Returns whether it was of its kind. It may run in a forked process.
+    """
+
+
+def from_frameworks(attribute: str, prepare: Callable[[Any], Item]) -> list[tuple[str, Item]]:
+    """What they list under this name, each with its framework. `prepare` may refuse by raising."""
+    found = []
+    for name, items in plugins.hooks("readers", attribute):
+        with plugins.guarded(name, partial(plugins.broken.setdefault, name)):
+            found += [(name, prepare(item)) for item in items]
+    return found

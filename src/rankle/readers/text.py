@@ -7,9 +7,9 @@ from functools import partial
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-from rankle.readers.evidence import Evidence, Origin
-from rankle.readers.prefixes import rank_in_name, split_prefixes
-from rankle.readers.reader import BadInput, Line, TextReader
+from rankle.readers.evidence import Evidence
+from rankle.readers.prefixes import origin_of, split_prefixes
+from rankle.readers.reader import BadInput, Line, TextReader, from_frameworks
 
 LONGEST_LINE = 64 << 20
 _LONGEST_KEPT = 16 << 10
@@ -19,30 +19,35 @@ _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]|\x1b\(B|\xef\xbb\xbf")
 _USUAL_WIDTHS = range(60, 241)
 _LARGEST_PASTE = 1 << 20
 
-Readers = tuple[type[TextReader], ...]
+
+class Scanner:
+    """Finds the triggers of these readers, and of every framework's, in one pass."""
+
+    def __init__(self, own: Sequence[type[TextReader]]) -> None:
+        offered = from_frameworks("TEXT_READERS", _with_triggers)
+        kinds = [*((None, _with_triggers(kind)) for kind in own), *offered]
+        self.frameworks = [framework for framework, _ in kinds]
+        self.kinds = [kind for _, (kind, _) in kinds]
+        triggers = [(text, n) for n, (_, (_, texts)) in enumerate(kinds) for text in texts]
+        self.owners = [n for _, n in triggers]
+        """For each trigger, the number of its reader."""
+        patterns = [text for text, _ in triggers]
+        self.searcher = BytesAhoCorasick(patterns, implementation=Implementation.DFA)
+
+    def read(self, chunks: Iterable[bytes], source: str, evidence: Evidence) -> None:
+        """`chunks` are UTF-8. Raises `BadInput`, after keeping what came before the trouble."""
+        scan = _Scan(self, source, evidence)
+        try:
+            for block in _whole_lines(chunks):
+                scan.take(block)
+        finally:
+            scan.finish()
 
 
-_searchers: dict[Readers, tuple[BytesAhoCorasick, list[int]]] = {}
-
-
-def _searcher(kinds: Readers) -> tuple[BytesAhoCorasick, list[int]]:
-    """Finds every trigger in one pass. The list gives each trigger's reader."""
-    owners = [(text.encode(), n) for n, kind in enumerate(kinds) for text in kind.triggers]
-    patterns = [text for text, _ in owners]
-    automaton = BytesAhoCorasick(patterns, implementation=Implementation.DFA)
-    return _searchers.setdefault(kinds, (automaton, [n for _, n in owners]))
-
-
-def read_text(chunks: Iterable[bytes], source: str, evidence: Evidence, kinds: Readers) -> None:
-    """`chunks` are UTF-8. Raises `BadInput`, after keeping what came before the trouble."""
-    readers = [kind(evidence) for kind in kinds]
-    scan = _Scan(readers, kinds, Origin(source, rank_in_name(source)))
-    try:
-        for block in _whole_lines(chunks):
-            scan.take(block)
-    finally:
-        for reader in readers:
-            reader.finish()
+def _with_triggers(kind: type[TextReader]) -> tuple[type[TextReader], list[bytes]]:
+    if isinstance(kind.triggers, str) or not all(kind.triggers):
+        raise TypeError("triggers must be a tuple of texts, none of them empty")
+    return kind, [text.encode().lower() for text in kind.triggers]
 
 
 def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -92,15 +97,15 @@ def _unwrap(paste: bytes) -> bytes:
 
 
 class _Scan:
-    def __init__(self, readers: Sequence[TextReader], kinds: Readers, base: Origin) -> None:
-        self._readers, self._base = readers, base
-        self._searcher, self._owners = _searchers.get(kinds) or _searcher(kinds)
+    def __init__(self, scanner: Scanner, source: str, evidence: Evidence) -> None:
+        self._scanner, self._base, self._evidence = scanner, origin_of(source), evidence
+        self._readers: dict[int, TextReader] = {}
         self._wanted: dict[int, int] = {}
         self._number = 0
         self._earlier = b""
 
     def take(self, block: bytes) -> None:
-        hits = self._searcher.find_matches_as_indexes(block.lower(), overlapping=True)
+        hits = self._scanner.searcher.find_matches_as_indexes(block.lower(), overlapping=True)
         position = index = 0
         while position < len(block) and (self._wanted or index < len(hits)):
             start = position if self._wanted else block.rfind(b"\n", 0, hits[index][1]) + 1
@@ -109,7 +114,7 @@ class _Scan:
             if index < len(hits) and hits[index][1] < end:
                 focus = hits[index][1]
             while index < len(hits) and hits[index][1] < end:
-                called.add(self._owners[hits[index][0]])
+                called.add(self._scanner.owners[hits[index][0]])
                 index += 1
             self._number += block.count(b"\n", position, start) + 1
             low = start if focus - start < _LONGEST_KEPT // 2 else focus - 400
@@ -124,11 +129,24 @@ class _Scan:
         text, origin = split_prefixes(whole, self._base)
         line = Line(text, whole, self._number, origin, before)
         for number in sorted(called):
-            left = max(self._readers[number].read(line), self._wanted.get(number, 1) - 1)
+            try:
+                if number not in self._readers:
+                    self._readers[number] = self._scanner.kinds[number](self._evidence)
+                left = max(self._readers[number].read(line) or 0, self._wanted.get(number, 1) - 1)
+            except Exception as error:
+                left = 0
+                self._evidence.note_failure(self._scanner.frameworks[number], error)
             if left:
                 self._wanted[number] = left
             else:
                 self._wanted.pop(number, None)
+
+    def finish(self) -> None:
+        for number in sorted(self._readers):
+            try:
+                self._readers[number].finish()
+            except Exception as error:
+                self._evidence.note_failure(self._scanner.frameworks[number], error)
 
 
 def _lines_above(earlier: bytes, block: bytes, start: int, size: int = _LOOK_BACK) -> list[str]:

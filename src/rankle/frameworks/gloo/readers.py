@@ -42,3 +42,6 @@ class GlooReader(MessageReader):
         if kind == "gloo.timeout":
             self._bars = self._bars or BarFinder(self.evidence)
             self._bars.look_around(line)
+
+
+TEXT_READERS = (GlooReader,)

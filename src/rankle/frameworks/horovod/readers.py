@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 
 from rankle.readers.evidence import Evidence, Origin
+from rankle.readers.exits import ID, STATUS, ExitReader
 from rankle.readers.messages import RANK, MessageReader, message, pattern
 from rankle.readers.reader import Line, TextReader
 
@@ -136,3 +137,17 @@ class TraceReader(TextReader):
     def finish(self) -> None:
         for origin, steps in self._steps.items():
             self.evidence.add_event("horovod.trace", origin, self._last_line, "", **steps)
+
+
+class HorovodrunReader(ExitReader):
+    """Its prefixes and its last words are those of mpirun."""
+
+    triggers = ("exit with status code",)
+
+    def _exited(self, line: Line, match: re.Match[str]) -> None:
+        self.end(Origin(line.origin.source, int(match[1])), line.number, int(match[2]))
+
+    rules = ((rf"Process {ID} exit with status code {STATUS}", _exited),)
+
+
+TEXT_READERS = (HorovodrunReader, HorovodReader, StallReader, TraceReader)

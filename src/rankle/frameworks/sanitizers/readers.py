@@ -170,3 +170,6 @@ def _frame(text: str) -> Frame:
         function = text
     function = "??" if function in ("", "<null>") else function[:_LONGEST_FRAME]
     return Frame(function, None if file in ("??", "<null>") else file, line or None, library)
+
+
+TEXT_READERS = (RaceReader,)

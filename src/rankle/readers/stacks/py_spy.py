@@ -6,7 +6,7 @@ import msgspec
 
 from rankle.model.threads import Frame, Gil
 from rankle.readers.evidence import Evidence, Origin
-from rankle.readers.reader import Line
+from rankle.readers.reader import JsonReader, Line
 from rankle.readers.stacks.base import FOLLOW, Dump, Stack, StackReader, deliver
 
 _PROCESS = re.compile(r"\s*Process (\d{1,9}): (.*)")
@@ -80,7 +80,7 @@ class _Thread(msgspec.Struct):
     thread_name: str | None = None
 
 
-def read_json(document: object, origin: Origin, evidence: Evidence) -> bool:
+def _read_json(document: object, origin: Origin, evidence: Evidence) -> bool:
     try:
         threads = msgspec.convert(document, list[_Thread])
     except msgspec.ValidationError:
@@ -102,3 +102,6 @@ def read_json(document: object, origin: Origin, evidence: Evidence) -> bool:
         _mark_main(dump)
         deliver(dump, evidence)
     return bool(dumps)
+
+
+JSON_READER = JsonReader(("owns_gil",), _read_json)

@@ -1,1 +1,7 @@
-"""The readers for nccl."""
+"""NCCL's log, and the reports of its RAS subsystem."""
+
+from rankle.frameworks.nccl.readers import messages, ras
+from rankle.readers.reader import JsonReader
+
+TEXT_READERS = (messages.NcclReader, ras.RasReader)
+JSON_READERS = (JsonReader(("communicators",), ras.read_json),)

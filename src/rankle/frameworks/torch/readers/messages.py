@@ -1,8 +1,8 @@
-"""PyTorch's rendezvous, barriers and fingerprints, and the trainers and runtimes above it."""
+"""PyTorch's rendezvous, barriers and fingerprints."""
 
 import re
 
-from rankle.readers.messages import NUMBER, RANK, MessageReader, message, note_world_size, pattern
+from rankle.readers.messages import NUMBER, RANK, MessageReader, message, pattern
 from rankle.readers.reader import Line, TextReader
 
 _VERSION = r"(?P<version>\d{1,3}\.\d{1,3}\.\d{1,3})"
@@ -52,25 +52,15 @@ class TorchReader(MessageReader):
             rf"(?:\[(?P<member>{RANK})\] is setting up NCCL communicator and )?"
             r"retrieving ncclUniqueId from \[0\](?:.{0,200}?got error: (?P<error>.{1,60}))?",
         ),
-        message(
-            "torch.started",
-            "global_rank: ",
-            rf"GLOBAL_RANK: (?P<member>{RANK}), MEMBER: {RANK}/(?P<size>{RANK})",
-        ),
-        message("torch.all-started", "processes registered", once=True),
         message("torch.ipv6", "address family not supported by protocol", once=True),
         message("torch.not-destroyed", "was not called before program exit", once=True),
-        message("vllm.no-block", "no available shared memory broadcast block", once=True),
-        message("ray.folded", "x across cluster", r"repeated \d{1,9}x across cluster", once=True),
     )
 
     def found(self, kind: str, match: re.Match[str], line: Line) -> None:
         if kind == "torch.version":
             self.evidence.speaker(line.origin).versions["torch"] = match["version"]
-            return
-        if kind == "torch.started":
-            note_world_size(self.evidence, int(match["size"]))
-        super().found(kind, match, line)
+        else:
+            super().found(kind, match, line)
 
 
 _SIDE = pattern(rf"Rank (?P<member>{RANK}) is running (?:inconsistent )?collective:")

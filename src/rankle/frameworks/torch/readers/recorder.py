@@ -10,12 +10,14 @@ from typing import Any
 
 from rankle.frameworks.torch.readers import entries as recorded
 from rankle.frameworks.torch.readers.entries import Entry, count_of, text_of
-from rankle.model.snapshot import DEFAULT_GROUP, Gap, Group
+from rankle.model.snapshot import DEFAULT_GROUP, Gap, GapKind, Group
 from rankle.readers.evidence import Evidence, Origin
-from rankle.readers.pickles import Cut, load_plain
+from rankle.readers.files.pickles import Cut
 from rankle.readers.reader import BadInput
 
+KEYS = ("profiling_name", "pg_config", "pg_status", "comm_lib_version")
 MOST_ENTRIES = 200_000
+_LARGE_JOB, _KEPT_IN_LARGE_JOB = 256, 32
 _LARGEST_WORLD = 1_000_000
 _MEMBER_LIST_BYTES = 8 << 20
 _SECTIONS = ("pg_config", "pg_status", "comm_lib_version", "nccl_version")
@@ -26,23 +28,11 @@ _COPY_AGAIN = "copy it again, or take that rank's stack with `py-spy dump --nati
 Document = dict[Any, Any]
 
 
-def is_pickle(head: bytes) -> bool:
-    return head[:1] == b"\x80" and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05")
-
-
-def read_pickle(data: bytes, origin: Origin, evidence: Evidence) -> None:
-    """Raises `BadInput`."""
-    value = load_plain(data)
+def read_pickled(value: object, origin: Origin, evidence: Evidence, among: int) -> bool:
     if isinstance(value, Cut):
-        if not _read(_salvaged(value), origin, evidence, is_cut=True):
-            raise BadInput("is a pickle that is cut short, before anything of use")
-    elif not _read(value, origin, evidence, is_cut=False):
-        raise BadInput("is a pickle, but no Flight Recorder dump")
-
-
-def read_dump(document: object, origin: Origin, evidence: Evidence, kept: int) -> None:
-    """A whole one, of which the last `kept` calls are wanted. Raises `BadInput`."""
-    _read(document, origin, evidence, is_cut=False, kept=kept)
+        return _read(_salvaged(value), origin, evidence, is_cut=True)
+    kept = recorded.KEPT if among <= _LARGE_JOB else _KEPT_IN_LARGE_JOB
+    return _read(value, origin, evidence, is_cut=False, kept=kept)
 
 
 def read_json(document: object, origin: Origin, evidence: Evidence) -> bool:
@@ -126,13 +116,15 @@ def _read(
     entries = recorded.fold_batches(entries, wrapped=wrapped)
     if recorded.renumber(entries) and wrapped:
         why = "its release numbers sends among the collectives, and the first ones are overwritten"
-        doubt, entries = (why, "raise TORCH_FR_BUFFER_SIZE, or use a later PyTorch"), []
+        advice = "raise TORCH_FR_BUFFER_SIZE, or use a later PyTorch"
+        doubt, entries = (why, advice, GapKind.MISSING), []
     if doubt:
         evidence.gaps.append(Gap(origin.source, *doubt))
         evidence.add_event("recorder.incomplete", origin, 0, doubt[0])
     if origin.rank is None:
         why = "a dump does not hold its rank, and this file's name does not end in one"
-        evidence.gaps.append(Gap(origin.source, why, "name each dump after its rank: rank_0"))
+        advice = "name each dump after its rank: rank_0"
+        evidence.gaps.append(Gap(origin.source, why, advice, GapKind.MISSING))
     if entries or not doubt:
         speaker.history = recorded.history_of(entries, members_of, issued, kept, wrapped=wrapped)
         names = dict.fromkeys([DEFAULT_GROUP, *(call.group for call in speaker.history.calls)])
@@ -145,12 +137,16 @@ def _read(
 
 def _doubt(
     document: Document, entries: list[Entry], *, is_cut: bool, is_damaged: bool
-) -> tuple[str, str] | None:
+) -> tuple[str, str, GapKind] | None:
     """Why the rank may have issued later calls than these, and what to do about it."""
     if is_cut:
-        return f"it is cut short; {len(entries)} whole entries were read", _COPY_AGAIN
+        return (
+            f"it is cut short; {len(entries)} whole entries were read",
+            _COPY_AGAIN,
+            GapKind.UNREAD,
+        )
     if is_damaged:
-        return "some of its entries are damaged", _COPY_AGAIN
+        return "some of its entries are damaged", _COPY_AGAIN, GapKind.UNREAD
     statuses = document.get("pg_status")
     enqueued = {
         text_of(group): int(number)
@@ -164,16 +160,15 @@ def _doubt(
         if enqueued and not any(enqueued.values()):
             return None
         advice = "set TORCH_FR_BUFFER_SIZE=2000 (TORCH_NCCL_TRACE_BUFFER_SIZE in older releases)"
-        return "it has no entries: the recorder was off, or no call had been made", advice
+        why = "it has no entries: the recorder was off, or no call had been made"
+        return why, advice, GapKind.MISSING
     reached: dict[int | None, int] = {}
     for entry in entries:
         group = count_of(entry.fields.get("pg_id"))
         reached[group] = max(reached.get(group, 0), entry.sequence, entry.exchanges)
     if any(enqueued.get(str(group), 0) > number for group, number in reached.items()):
-        return (
-            "its counters show later calls than its entries do",
-            "dump it again, with all entries",
-        )
+        why = "its counters show later calls than its entries do"
+        return why, "dump it again, with all entries", GapKind.MISSING
     return None
 
 

@@ -1,4 +1,4 @@
-"""Reads the recorder dumps of a large job on every processor.
+"""Reads the pickles of a large job on every processor.
 
 Checking a pickle takes longer than loading it. So a worker loads it unchecked, but with no
 globals, and under limits on memory and time. Whatever fails there is left to the careful reader.
@@ -14,14 +14,11 @@ from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import partial
 
-from rankle.frameworks.torch.readers import recorder as flight_recorder
-from rankle.frameworks.torch.readers.entries import KEPT
-from rankle.readers.evidence import Evidence, Origin
-from rankle.readers.pickles import LARGEST_PICKLE, load_unchecked
-from rankle.readers.prefixes import rank_in_name
+from rankle.readers.documents import pickle_readers, read_pickled
+from rankle.readers.evidence import Evidence
+from rankle.readers.files.pickles import LARGEST_PICKLE, is_pickle, load_unchecked
 
 _FEWEST, _BATCH, _MOST_WORKERS = 32, 32, 16
-_LARGE_JOB, _KEPT_IN_LARGE_JOB = 256, 32
 _MORE_MEMORY, _SECONDS_A_FILE = 2 << 30, 10
 
 
@@ -31,9 +28,9 @@ def read_many(paths: Sequence[str], evidence: Evidence) -> set[str]:
     if len(paths) < _FEWEST or threading.active_count() > 1:
         return set()
     dumps = [path for path in paths if _is_pickle(path)]
-    if len(dumps) < _FEWEST:
+    if len(dumps) < _FEWEST or not pickle_readers():
         return set()
-    read = partial(_read_batch, kept=KEPT if len(dumps) <= _LARGE_JOB else _KEPT_IN_LARGE_JOB)
+    read = partial(_read_batch, among=len(dumps))
     batches = [dumps[at : at + _BATCH] for at in range(0, len(dumps), _BATCH)]
     workers = min(len(os.sched_getaffinity(0)), len(batches), _MOST_WORKERS)
     done: set[str] = set()
@@ -51,7 +48,7 @@ def _is_pickle(path: str) -> bool:
     with contextlib.suppress(OSError, ValueError):
         if path.isprintable() and os.path.isfile(path) and os.path.getsize(path) <= LARGEST_PICKLE:
             with open(path, "rb", buffering=0) as file:
-                return flight_recorder.is_pickle(file.read(2))
+                return is_pickle(file.read(2))
     return False
 
 
@@ -64,15 +61,14 @@ def _confine() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
 
 
-def _read_batch(paths: Sequence[str], kept: int) -> Evidence:
+def _read_batch(paths: Sequence[str], among: int) -> Evidence:
     whole = Evidence()
     for path in paths:
         signal.alarm(_SECONDS_A_FILE)
         with contextlib.suppress(Exception), open(path, "rb") as file:
             one = Evidence()
-            flight_recorder.read_dump(
-                load_unchecked(file), Origin(path, rank_in_name(path)), one, kept
-            )
-            whole.absorb(one)
+            read_pickled(path, load_unchecked(file), one, among)
+            if not one.failures:
+                whole.absorb(one)
     signal.alarm(0)
     return whole

@@ -11,6 +11,7 @@ import re
 from dataclasses import dataclass
 from typing import IO, Any, NoReturn
 
+from rankle.model.snapshot import GapKind
 from rankle.readers.reader import BadInput
 
 LARGEST_PICKLE = 64 << 20
@@ -49,6 +50,10 @@ class _WithoutGlobals(pickle.Unpickler):
 class _Unpickler(_WithoutGlobals):
     def persistent_load(self, items: Any) -> list[object]:
         return list(items)
+
+
+def is_pickle(head: bytes) -> bool:
+    return head[:1] == b"\x80" and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05")
 
 
 def load_unchecked(file: IO[bytes]) -> object:
@@ -114,6 +119,7 @@ def _refuse_unless_end(rest: bytes) -> None:
     if rest[:1] in (b"", b"\0", pickle.STOP):
         return
     if rest[0] in _RUNS_CODE:
-        raise BadInput("is a pickle that would run code, which no recorder dump does")
+        why = "is a pickle that would run code, which no recorder dump does"
+        raise BadInput(why, GapKind.UNRECOGNISED)
     if rest[0] not in _WITH_OPERAND or len(rest) == _LONGEST_OPERATION:
         raise BadInput("is a pickle that is damaged, or holds more than plain data")

@@ -1,0 +1,1 @@
+"""DeepSpeed, whose launcher starts ranks."""

@@ -1,0 +1,1 @@
+"""vLLM, whose workers are ranks."""

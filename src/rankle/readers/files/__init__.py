@@ -1,0 +1,1 @@
+"""From paths to bytes, text and plain data, whatever they mean."""
