@@ -1,1 +1,1 @@
-"""vLLM."""
+"""vLLM, whose workers are ranks."""
