@@ -9,8 +9,8 @@ import pytest
 from jobs import SCENARIOS, python, torchrun, wait_until
 
 import rankle
-from rankle.collect.discovery.claims import Claim
 from rankle.collect.discovery.placement import Candidate, Placement
+from rankle.collect.process.rank_hints import RankHint
 
 
 def ranks_of(snapshot):
@@ -99,10 +99,10 @@ def test_launcher_that_waits_for_another_node(start):
 
 def test_rank_that_starts_the_others_is_a_rank_too():
     candidates = [
-        Candidate(10, 1, Claim(joined=0, size=3, is_python=True)),
-        Candidate(11, 10, Claim(joined=1, index=1, size=3, is_python=True)),
-        Candidate(12, 10, Claim(index=2, is_python=True)),
-        Candidate(13, 11, Claim(joined=1, index=1, size=3, is_python=True)),
+        Candidate(10, 1, RankHint(joined=0, size=3, is_python=True)),
+        Candidate(11, 10, RankHint(joined=1, index=1, size=3, is_python=True)),
+        Candidate(12, 10, RankHint(index=2, is_python=True)),
+        Candidate(13, 11, RankHint(joined=1, index=1, size=3, is_python=True)),
     ]
     placement = Placement({candidate.pid: candidate for candidate in candidates})
     assert placement.ranks == {10: 0, 11: 1, 12: 2}
@@ -110,9 +110,9 @@ def test_rank_that_starts_the_others_is_a_rank_too():
 
 def test_sole_unnumbered_sibling_is_the_missing_rank():
     candidates = [
-        Candidate(10, 1, Claim(is_python=True)),
-        Candidate(11, 10, Claim(is_python=True), is_helper=True),
-        Candidate(12, 10, Claim(joined=0, size=2, is_python=True)),
-        Candidate(13, 10, Claim(), exited=True),
+        Candidate(10, 1, RankHint(is_python=True)),
+        Candidate(11, 10, RankHint(is_python=True), is_helper=True),
+        Candidate(12, 10, RankHint(joined=0, size=2, is_python=True)),
+        Candidate(13, 10, RankHint(), exited=True),
     ]
     assert Placement({each.pid: each for each in candidates}).ranks == {12: 0, 13: 1}

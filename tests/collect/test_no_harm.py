@@ -20,7 +20,8 @@ KILLS = int(os.environ.get("RANKLE_TEST_KILLS", "20"))
 ATTACHES = int(os.environ.get("RANKLE_TEST_ATTACHES", "4"))
 EAGER_TO_PAUSE = """if True:
     import runpy
-    from rankle.collect import pausing, profiler
+    from rankle.collect.linux import profiler
+    from rankle.collect.process import pausing
     def refuse(*_): raise PermissionError
     profiler._open_event, pausing.QUIET_SECONDS = refuse, 0
     runpy.run_module("rankle", run_name="__main__")

@@ -6,8 +6,9 @@ from rankle.collect.linux.memory import Memory, Unreadable
 from rankle.frameworks.torch.probe import recorder
 from rankle.frameworks.torch.probe.new_calls import CallReader
 from rankle.model.snapshot import Collective
+from rankle.watch.detect.call_log import CallLog
 
-TARGET = SimpleNamespace(recorders=[1], memory=Memory(lambda *_: b""), interpreter=None)
+TARGET = SimpleNamespace(memory=Memory(lambda *_: b""), interpreter=None)
 
 
 def reading(monkeypatch, instances):
@@ -24,17 +25,17 @@ def test_calls_that_moved_while_they_were_read_are_not_lost(monkeypatch):
     def moved(*_):
         raise Unreadable
 
-    reader = CallReader()
+    reader, log = CallReader(), CallLog()
     monkeypatch.setattr(recorder, "read_latest", moved)
-    assert reader.read(TARGET, 10) == []
+    assert log.add(reader.read(TARGET, [1], 10)) == []
     reading(monkeypatch, [4, 9])
-    assert [renewals for renewals, _ in reader.read(TARGET, 10)] == [0, 1]
-    assert not reader.has_skipped
+    assert [renewals for renewals, _ in log.add(reader.read(TARGET, [1], 10))] == [0, 1]
+    assert not log.has_skipped
 
 
 def test_sampling_admits_that_its_count_of_groups_may_be_short(monkeypatch):
-    reader = CallReader()
+    reader, log = CallReader(), CallLog()
     reading(monkeypatch, [4, 9, 11])
-    [_, (_, call)] = reader.read(TARGET, 2)
-    assert reader.has_skipped
-    assert reader.renewals(call) == 1
+    [_, (_, call)] = log.add(reader.read(TARGET, [1], 2))
+    assert log.has_skipped
+    assert log.renewals(call) == 1

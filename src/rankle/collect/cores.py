@@ -12,20 +12,20 @@ from rankle.collect.cpython.interpreter import (
     find_interpreter,
 )
 from rankle.collect.crashes import with_native_stack
-from rankle.collect.discovery.claims import claim_from_environment, read_claim
 from rankle.collect.linux import registers
 from rankle.collect.linux.machine import MACHINE
 from rankle.collect.linux.memory import Memory, Unreadable
 from rankle.collect.native.binaries import AddressSpace
 from rankle.collect.native.core_file import MALFORMED, CoreFile, CoreThread
 from rankle.collect.native.unwind import unwind
+from rankle.collect.process.probe import Inspection
+from rankle.collect.process.probes import Probes
+from rankle.collect.process.rank_hints import hint_from_environment
 from rankle.collect.process.target import Target
-from rankle.frameworks.torch.probe import recorder
-from rankle.frameworks.torch.probe.state import TorchState
 from rankle.knowledge import catalog, glibc, secrets
 from rankle.model.endings import Crash, Ending
 from rankle.model.errors import RankleError
-from rankle.model.snapshot import History, Process, Role, Seen, State
+from rankle.model.snapshot import Process, Role, Seen, State
 from rankle.model.threads import Gil, Thread
 
 # SIGQUIT leaves a core too, but it is how a person asks for one of a process that hangs.
@@ -53,6 +53,9 @@ class _CoreTarget(Target):
             self.unknown_python = str(error)
         except Unreadable:
             pass
+
+    def is_gone(self) -> bool:
+        return False
 
     def environment(self) -> dict[str, str]:
         module = self.modules.get("os")
@@ -82,44 +85,40 @@ def _describe(core: CoreFile) -> Process:
         (each, states.get(each.tid) or by_pointer.get(_thread_pointer(each)))
         for each in core.threads
     ]
-    torch_state = TorchState(target)
-    threads = [_thread(target, torch_state, *pair) for pair in paired]
+    threads = [_thread(target, *pair) for pair in paired]
     crash = _crash(core, target, threads[0])
     threads.sort(key=lambda thread: thread.tid != core.pid)
     role = Role.CHILD if catalog.worker_name(threads[0].python) else Role.RANK
     if catalog.is_launcher(core.command.split()):
         role = Role.LAUNCHER
-    claim = claim_from_environment(target.environment())
+    probes, hint = Probes(), hint_from_environment(target.environment())
     with contextlib.suppress(*_DAMAGE):
-        claim = read_claim(target)
-    rank = claim.told[1] if claim.joined is None and claim.told else claim.joined
-    tids = {state.ident: each.tid for each, state in paired if state}
-    return Process(
+        hint = probes.open(target)
+    process = Process(
         pid=core.pid or threads[0].tid,
         role=role,
-        rank=None if role is Role.LAUNCHER else rank,
-        local_rank=claim.index,
+        rank=None if role is Role.LAUNCHER else hint.rank,
+        local_rank=hint.index,
         seen=Seen.MOMENT,
         command=secrets.mask_command(core.command.split()),
         state=State.EXITED if crash else State.ALIVE,
         exit_status=-crash.signal if crash else None,
         ending=Ending(crash=crash) if crash else None,
         threads=tuple(threads),
-        history=_history(target, tids) if role is Role.RANK and torch_state.groups else None,
-        groups=torch_state.groups,
-        groups_created=torch_state.groups_created,
         versions=target.versions(),
         settings=target.settings(),
     )
+    python = {each.tid: state for each, state in paired if state}
+    process = probes.describe(process, Inspection(process.rank, python))
+    probes.report_failures(*_DAMAGE)
+    return process
 
 
 def _thread_pointer(thread: CoreThread) -> int:
     return thread.registers[21] if MACHINE.name == "x86_64" and len(thread.registers) > 21 else 0
 
 
-def _thread(
-    target: Target, torch_state: TorchState, saved: CoreThread, state: ThreadState | None
-) -> Thread:
+def _thread(target: Target, saved: CoreThread, state: ThreadState | None) -> Thread:
     context = registers.decode(saved.registers, target.memory)
     frames = state.frames if state else []
     thread = Thread(
@@ -129,8 +128,7 @@ def _thread(
         native=unwind(context, target.space, target.memory).frames,
         gil=_gil(target, state, context.registers[_FIRST_ARGUMENT]),
     )
-    call = catalog.call_of(thread)
-    return replace(thread, call=call and torch_state.detail(call, frames))
+    return replace(thread, call=catalog.call_of(thread))
 
 
 def _gil(target: Target, state: ThreadState | None, futex: int) -> Gil:
@@ -154,12 +152,3 @@ def _crash(core: CoreFile, target: Target, thread: Thread) -> Crash | None:
     context = registers.decode(saved.registers, target.memory)
     unwound = unwind(context, target.space, target.memory)
     return with_native_stack(crash, target.memory, context, unwound)
-
-
-def _history(target: Target, tids: dict[int, int]) -> History | None:
-    with contextlib.suppress(recorder.UnknownRecorder, *_DAMAGE):
-        if target.recorders:
-            history = recorder.read_history(target.memory, target.recorders, tids)
-            # A core does not say when it was taken.
-            return history and replace(history, quiet_for=None)
-    return None

@@ -11,18 +11,14 @@ from rankle.collect.cpython.interpreter import LiveFrame
 from rankle.collect.cpython.objects import Object
 from rankle.collect.discovery.job import Member
 from rankle.collect.linux import procfs
+from rankle.collect.process.probe import Inspection
 from rankle.collect.process.sampling import Watch, WatchedThread
 from rankle.collect.process.source import with_source
 from rankle.collect.process.target import Target
 from rankle.collect.waits.releasers import Releasers
 from rankle.collect.waits.threads import Waits
-from rankle.frameworks import mpi, torch
-from rankle.frameworks.gloo.probe.peers import with_peer
-from rankle.frameworks.mpi.probe.calls import MpiCalls
-from rankle.frameworks.torch.probe import recorder
-from rankle.frameworks.torch.probe.state import TorchState, microbatches
 from rankle.knowledge import catalog, cpython, secrets
-from rankle.model.snapshot import MAIN_THREAD, Gap, History, Process, Role, State
+from rankle.model.snapshot import Gap, Process, Role, State
 from rankle.model.threads import CallKind, Motion, Raised, Thread, WaitKind
 
 _LONGEST_COMMAND = 400
@@ -56,8 +52,7 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
     target = watch.target
     states = {thread.last.state + thread.first.state for thread in watch.threads.values()}
     state = State.STOPPED if "TT" in states else State.TRACED if "tt" in states else State.ALIVE
-    torch_state = TorchState(target)
-    mpi_calls = MpiCalls(watch, member.rank or 0)
+    call_names = member.probes.call_names()
     threads = []
     known = target.thread_objects().items()
     lasting = {ident for ident, each in known if each.attribute("_daemonic").integer() == 0}
@@ -74,25 +69,14 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
             cpu=watched.cpu,
             gil=watch.gil(watched),
             wait=waits.of(watch, watched),
-            may_communicate=_may_communicate(watch, watched),
+            may_communicate=_may_communicate(watch, watched, call_names),
             raised=_raised(watch, watched, suspended),
         )
-        thread = _with_prospects(thread, watch, watched, waits.releasers[watch.pid])
+        thread = _with_prospects(thread, watch, watched, waits.releasers[watch.pid], call_names)
         is_main = watched.tid == watch.pid
         if _is_joined(target) if is_main else watched.state and watched.state.ident in lasting:
             thread = replace(thread, holds_exit=True)
-        call = catalog.call_of(thread)
-        # A library's own threads use MPI in ways that only that library's module knows.
-        if call and (thread.python or thread.tid == watch.pid) and call == mpi.call_of(thread):
-            threads.append(mpi_calls.described(watched, thread, call))
-            continue
-        if call:
-            call = torch_state.detail(call, watched.state.frames if watched.state else [])
-            started_earlier = call.operation in ("isend", "irecv") and thread.motion is Motion.STILL
-            if started_earlier and watched.syscall and member.rank is not None:
-                futex = next(iter(watched.syscall.arguments), 0)
-                call = with_peer(call, target.memory, futex, member.rank, torch_state.groups)
-        threads.append(replace(thread, call=call, traffic=mpi_calls.is_between_calls(watched)))
+        threads.append(replace(thread, call=catalog.call_of(thread)))
     links = waits.files.links(watch)
     awaited = {thread.wait.socket for thread in threads if thread.wait}
     links.sort(key=lambda each: (-each.unanswered, each.remote not in awaited, -each.unsent))
@@ -104,47 +88,15 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
         has_timer=member.role is Role.LAUNCHER and not target.is_python and _has_timer(watch.pid),
         wrote_output=watch.wrote_output,
     )
-    if member.role is not Role.RANK:
-        return process, []
-    history, gaps = _history(member, watch, initialised=bool(torch_state.groups))
-    if count := microbatches(t.state for t in watch.threads.values() if t.state):
-        process = process.with_details("torch", torch.Details(count))
-    kinds = {thread.call.kind for thread in threads if thread.call}
-    exchanging = kinds & {CallKind.SEND, CallKind.RECEIVE}
-    return replace(
-        process,
-        history=history,
-        groups=torch_state.groups,
-        groups_created=torch_state.groups_created,
-        unsent_bytes=sum(link.unsent for link in links) if exchanging else 0,
-        versions=target.versions(),
-        settings=target.settings(),
-    ), gaps
-
-
-def _history(
-    member: Member, watch: Watch, *, initialised: bool
-) -> tuple[History | None, list[Gap]]:
-    target = watch.target
-    why, remedy = (
-        "this build of PyTorch has no recorder that can be found",
-        "use PyTorch 2.8 or later",
-    )
-    try:
-        if target.recorders:
-            tids = {t.state.ident: t.tid for t in watch.threads.values() if t.state and t.python}
-            tids |= {ident: MAIN_THREAD for ident, tid in tids.items() if tid == watch.pid}
-            if history := recorder.read_history(target.memory.fresh(), target.recorders, tids):
-                return replace(history, advanced=watch.advanced), []
-            why, remedy = (
-                "the recorder is switched off",
-                "start the job with TORCH_FR_BUFFER_SIZE=2000",
-            )
-    except recorder.UnknownRecorder:
-        version = target.versions().get("torch", "of this version")
-        why, remedy = f"the recorder of PyTorch {version} has an unknown layout", "update Rankle"
-    gap = Gap(f"collective history of {name_of(member)}", f"{why}, so stacks were used", remedy)
-    return None, [gap] if initialised else []
+    if member.role is Role.RANK:
+        process = replace(process, versions=target.versions(), settings=target.settings())
+    python = {tid: thread.state for tid, thread in watch.threads.items() if thread.state}
+    inspection = Inspection(member.rank, python, watch)
+    process = member.probes.describe(process, inspection)
+    kinds = {thread.call.kind for thread in process.threads if thread.call}
+    if member.role is Role.RANK and kinds & {CallKind.SEND, CallKind.RECEIVE}:
+        process = replace(process, unsent_bytes=sum(link.unsent for link in links))
+    return process, inspection.gaps
 
 
 def _is_joined(target: Target) -> bool:
@@ -164,7 +116,7 @@ def _has_timer(pid: int) -> bool:
 
 
 def _with_prospects(
-    thread: Thread, watch: Watch, watched: WatchedThread, releasers: Releasers
+    thread: Thread, watch: Watch, watched: WatchedThread, releasers: Releasers, call_names: set[str]
 ) -> Thread:
     """A main thread can do anything. Only of one that polls is it asked what it might."""
     polls = thread.wait and (thread.wait.kind is WaitKind.SLEEP or thread.wait.timeout is not None)
@@ -174,7 +126,7 @@ def _with_prospects(
         return thread
     if (may := releasers.prospects(watched)) is None:
         return thread
-    talks = not may.is_bounded and not may.verbs.isdisjoint(_call_names(watch))
+    talks = not may.is_bounded and not may.verbs.isdisjoint(call_names)
     return replace(
         thread,
         may_communicate=thread.may_communicate or (talks and thread.tid != watch.pid),
@@ -183,15 +135,11 @@ def _with_prospects(
     )
 
 
-def _call_names(watch: Watch) -> set[str]:
-    return torch.CALL_NAMES | mpi.CALL_NAMES if watch.traffic else torch.CALL_NAMES
-
-
-def _may_communicate(watch: Watch, thread: WatchedThread) -> bool:
+def _may_communicate(watch: Watch, thread: WatchedThread, call_names: set[str]) -> bool:
     interpreter = watch.target.interpreter
     if not interpreter or not thread.state or thread.tid == watch.pid:
         return False
-    if any(torch.DISTRIBUTED_PACKAGE in frame.code.file for frame in thread.state.frames):
+    if catalog.communicates(thread.python):
         return True
     if catalog.rests(thread.python, ()):
         return False
@@ -201,7 +149,7 @@ def _may_communicate(watch: Watch, thread: WatchedThread) -> bool:
         if value.type_name() == "function"
     ]
     own = (code for code in codes if not cpython.is_standard_library(code.file))
-    return any(code.names & _call_names(watch) for code in own)
+    return any(code.names & call_names for code in own)
 
 
 def _suspended(watch: Watch, thread: WatchedThread) -> list[LiveFrame]:
@@ -221,10 +169,9 @@ def _raised(watch: Watch, thread: WatchedThread, suspended: list[LiveFrame]) -> 
     if not exception.is_exception() and exiting and (module := watch.target.modules.get("sys")):
         exception, uncaught = module.attribute("last_value"), True
     if not exception.is_exception():
-        own = thread.state.frames[: thread.own_depth]
         kept = (
             value
-            for frame in own
+            for frame in thread.own_frames
             if cpython.is_user_file(frame.code.file)
             for value in frame.visible.values()
             if value.is_exception() and interpreter.traceback(value)

@@ -18,8 +18,7 @@ from rankle.collect.process.native_stacks import NativeStacks, awaits_pause
 from rankle.collect.process.pausing import QUIET_SECONDS
 from rankle.collect.process.sampling import Watch
 from rankle.collect.waits.threads import Waits
-from rankle.frameworks.horovod.probe.state import open_handles, with_horovod
-from rankle.knowledge import secrets
+from rankle.knowledge import plugins, secrets
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import Gap, Process, Role, Snapshot, State
 
@@ -57,7 +56,6 @@ class Observation:
         self._may_pause = may_pause
         self._job = job
         self._watches: dict[int, Watch] = {}
-        self._handles: dict[int, set[int | None]] = {}
         self._gaps: list[Gap] = []
 
     def take(self, seconds: float) -> Snapshot:
@@ -68,12 +66,13 @@ class Observation:
             self._watch_for(QUIET_SECONDS - seconds)
             seconds = QUIET_SECONDS
         self._on_each(self._read_stacks)
-        waits = Waits(dict(self._watches), [member.stat for member in members.values()])
-        described = self._on_each(lambda member: self._describe(member, waits))
+        probes = {pid: member.probes for pid, member in members.items()}
+        waits = Waits(dict(self._watches), probes, [member.stat for member in members.values()])
+        described = self._on_each(lambda each: describe(each, self._watches[each.pid], waits))
         processes = []
         for member in members.values():
             process, gaps = described.get(member.pid) or self._unread(member)
-            self._gaps += gaps
+            self._gaps += [*gaps, *member.probes.gaps()]
             # A helper that came and went is no part of the picture.
             if process.state is not State.EXITED or member.role is Role.RANK or member.stat.exited:
                 processes.append(process)
@@ -82,7 +81,7 @@ class Observation:
             processes=secrets.masked(tuple(sorted(processes, key=_in_rank_order))),
             taken_at=time.time(),
             watched_for=seconds,
-            gaps=secrets.masked(tuple(self._gaps)),
+            gaps=secrets.masked(tuple(dict.fromkeys([*self._gaps, *plugins.broken.values()]))),
         )
 
     def fingerprints(self) -> dict[int, int]:
@@ -113,15 +112,7 @@ class Observation:
 
     def _begin(self, member: Member) -> Watch:
         assert member.target
-        watch = Watch(member.target, with_recorder=member.role is Role.RANK)
-        watch.begin()
-        self._handles[member.pid] = set(open_handles(member.target))
-        return watch
-
-    def _describe(self, member: Member, waits: Waits) -> tuple[Process, list[Gap]]:
-        watch = self._watches[member.pid]
-        process, gaps = describe(member, watch, waits)
-        return with_horovod(process, watch, self._handles[member.pid]), gaps
+        return member.probes.watch(member.target, is_rank=member.role is Role.RANK)
 
     def _read_stacks(self, member: Member) -> None:
         watch, name = self._watches[member.pid], name_of(member)

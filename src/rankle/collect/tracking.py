@@ -13,7 +13,7 @@ from rankle.collect.linux import procfs
 from rankle.collect.linux.machine import MACHINE
 from rankle.collect.linux.memory import Unreadable
 from rankle.collect.linux.procfs import Stat
-from rankle.frameworks.torch.probe import recorder
+from rankle.collect.process.probes import probe_classes
 from rankle.knowledge import catalog, cpython
 from rankle.knowledge.framework import any_at
 from rankle.model.threads import Frame
@@ -58,16 +58,16 @@ class Tracked:
 
     @property
     def has_joined(self) -> bool:
-        return self.member.claim.joined is not None or self.issued > 0
+        return self.member.hint.joined is not None or self.issued > 0
 
     def refresh(self, now: float) -> None:
         """Before it goes, if its rank is not yet known for sure."""
-        if self.member.claim.joined is None:
+        if self.member.hint.joined is None:
             self.reopen(now)
 
     def reopen(self, now: float) -> None:
         """A young process execs, loads libraries and learns its rank. Later it seldom does."""
-        member, earlier = self.member, self.member.claim
+        member, earlier = self.member, self.member.hint
         member.error = None
         try:
             member.stat = procfs.stat(member.pid)
@@ -78,14 +78,14 @@ class Tracked:
                 self.settings = member.target.settings() if member.target.modules else self.settings
         except (OSError, Unreadable) as error:
             member.error = error
-        if earlier.is_python and member.claim.joined is None:
+        if earlier.is_python and member.hint.joined is None:
             # One that is shutting down no longer shows what it once did.
             shutting_down = not member.target or not member.target.modules
             forgot = earlier.joined is not None or (
-                earlier.index is not None and member.claim.index is None
+                earlier.index is not None and member.hint.index is None
             )
-            member.claim = earlier if shutting_down or forgot else member.claim
-        settled = member.claim.joined is not None or catalog.is_launcher(member.arguments)
+            member.hint = earlier if shutting_down or forgot else member.hint
+        settled = member.hint.joined is not None or catalog.is_launcher(member.arguments)
         delay = _LONGEST_REOPENING if settled else max(0.4, (time.time() - self.born) / 4)
         self.reopen_at = now + min(delay, _LONGEST_REOPENING)
 
@@ -96,7 +96,7 @@ class Tracked:
         self.passive = catalog.is_launcher(member.arguments)
         if target and not self.passive:
             target.memory.refresh()
-            issued = recorder.calls_issued(target.memory, target.recorders)
+            issued = member.probes.calls_issued()
             place, details = self._sample_python()
         if issued and not self.issued:
             self.reopen_at = min(self.reopen_at, now)
@@ -122,7 +122,7 @@ class Tracked:
         return (threads[0].place, threads[0].details) if threads else (None, None)
 
     def _sample_kernel(self, *, has_children: bool) -> Hashable:
-        pid, is_python = self.member.pid, self.member.claim.is_python
+        pid, is_python = self.member.pid, self.member.hint.is_python
         try:
             call = procfs.syscall(pid, pid)
         except PermissionError:
@@ -133,7 +133,7 @@ class Tracked:
         self.active = call is None or "sleep" in name
         waits_for_children = name.startswith("wait") or any_at(self.stack[:5], *cpython.JOINS_CHILD)
         self.passive = (
-            (has_children and waits_for_children and self.member.claim.joined is None)
+            (has_children and waits_for_children and self.member.hint.joined is None)
             or (is_python and catalog.rests(self.stack, ()))
             or (not is_python and name == "read" and self.member.target is not None)
         )
@@ -157,6 +157,7 @@ class Tracker:
     """Follows the descendants of `root`, and `root` itself unless that is this process."""
 
     def __init__(self, root: int) -> None:
+        probe_classes()
         self.root = root
         self._strangers: set[int] = set()
         self.alive: dict[int, Tracked] = {}
@@ -179,7 +180,7 @@ class Tracker:
                 self._strangers.add(stat.pid)
 
     def add_leaving(self, tracked: Tracked) -> None:
-        """One that came and went between two looks, and is known by its own account."""
+        """One that came and went between two samples, and is known by its own account."""
         self.alive[tracked.member.pid] = tracked
 
     def restart_clocks(self, now: float) -> None:
@@ -253,7 +254,7 @@ class Tracker:
         del self.alive[tracked.member.pid]
         self.last_exit = time.monotonic()
         self._strangers.add(tracked.member.pid)
-        tracked.member.target = None
+        tracked.member.close()
         if tracked.pidfd is not None:
             os.close(tracked.pidfd)
             tracked.pidfd = None

@@ -1,17 +1,25 @@
-"""Questions that are put to every known framework at once."""
+"""Questions that are put to every known framework at once.
+
+No framework is loaded before the first question, so a plug-in may import what imports this.
+"""
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from functools import cache
 from itertools import takewhile
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from rankle.frameworks import nccl, torch
 from rankle.knowledge import cpython, glibc, plugins, sanitizers
 from rankle.knowledge.framework import (
     Backend,
     Framework,
     HiddenCall,
+    Package,
+    PythonSite,
+    Scheduler,
+    StackWait,
     Stepper,
     Symptom,
     any_at,
@@ -23,22 +31,72 @@ from rankle.model.threads import Call, Frame, Motion, Thread, WaitKind
 Subject = TypeVar("Subject")
 Answer = TypeVar("Answer")
 
-FRAMEWORKS = (*plugins.frameworks().values(), cpython.FRAMEWORK, glibc.FRAMEWORK)
+
+@cache
+def known() -> Framework:
+    """All frameworks as one. Each list holds theirs, in the order in which they are asked."""
+    every = (*plugins.frameworks().values(), cpython.FRAMEWORK, glibc.FRAMEWORK)
+    lists: dict[str, Any] = {
+        field.name: tuple(item for each in every for item in getattr(each, field.name))
+        for field in fields(Framework)
+        if field.default == ()
+    }
+    return Framework(**lists)
 
 
-def _either(patterns: Iterable[str]) -> re.Pattern[str]:
+PACKAGES: tuple[Package, ...]
+BACKENDS: dict[str, Backend]
+STACK_WAITS: tuple[StackWait, ...]
+ONE_RANK_MARKS: tuple[tuple[PythonSite, str], ...]
+LAUNCHER_WAITS: tuple[PythonSite, ...]
+FINAL_CALLS: set[str]
+INTERRUPTS: set[str]
+AGREED_SETTINGS: tuple[str, ...]
+SETTINGS: tuple[str, ...]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Fills in the tables above when one is first used."""
+        if name in sys.modules[__name__].__annotations__:
+            globals().update(
+                PACKAGES=known().packages,
+                BACKENDS={backend.name: backend for backend in known().backends},
+                STACK_WAITS=known().stack_waits,
+                ONE_RANK_MARKS=known().one_rank_marks,
+                LAUNCHER_WAITS=known().launcher_waits,
+                FINAL_CALLS=set(known().final_calls),
+                INTERRUPTS=set(known().interrupts),
+                AGREED_SETTINGS=known().agreed_settings,
+                SETTINGS=known().agreed_settings + known().local_settings,
+            )
+            return globals()[name]
+        raise AttributeError(name)
+
+
+@cache
+def _either(patterns: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(f"(?:{pattern})" for pattern in patterns))
+
+
+@cache
+def _symptoms() -> list[tuple[Symptom, re.Pattern[str]]]:
+    return [(kind, re.compile(text)) for kind, text in known().symptoms]
 
 
 def _asking(
     question: Callable[[Framework], Callable[[Subject], Answer | None] | None],
 ) -> Callable[[Subject], Answer | None]:
     """The first answer that any framework gives."""
-    known = plugins.frameworks().items()
-    able = [(name, ask) for name, framework in known if (ask := question(framework))]
+
+    @cache
+    def able() -> list[tuple[str, Callable[[Subject], Answer | None]]]:
+        return [
+            (name, ask) for name, each in plugins.frameworks().items() if (ask := question(each))
+        ]
 
     def first_answer(subject: Subject) -> Answer | None:
-        for name, ask in able:
+        for name, ask in able():
             try:
                 if answer := ask(subject):
                     return answer
@@ -49,33 +107,10 @@ def _asking(
     return first_answer
 
 
-_call_on_stack = _asking(lambda known: known.call_of)
-thread_name = _asking(lambda known: known.thread_name)
-group_label = _asking(lambda known: known.group_label)
-
-PACKAGES = tuple(package for known in FRAMEWORKS for package in known.packages)
-BACKENDS = {backend.name: backend for known in FRAMEWORKS for backend in known.backends}
-STACK_WAITS = tuple(wait for known in FRAMEWORKS for wait in known.stack_waits)
-ONE_RANK_MARKS = tuple(mark for known in FRAMEWORKS for mark in known.one_rank_marks)
-FINAL_CALLS = {name for known in FRAMEWORKS for name in known.final_calls}
-LAUNCHER_WAITS = tuple(place for known in FRAMEWORKS for place in known.launcher_waits)
-_STEPPERS = tuple(stepper for known in FRAMEWORKS for stepper in known.steppers)
-_WORKERS = tuple(worker for known in FRAMEWORKS for worker in known.workers)
-RANK_VARIABLES = tuple(names for known in FRAMEWORKS for names in known.rank_variables)
-JOB_VARIABLES = tuple(name for known in FRAMEWORKS for name in known.job_variables)
-AGREED_SETTINGS = tuple(name for known in FRAMEWORKS for name in known.agreed_settings)
-SETTINGS = AGREED_SETTINGS + tuple(name for known in FRAMEWORKS for name in known.local_settings)
-_PYTHON_RESTS = tuple(place for known in FRAMEWORKS for place in known.python_rests)
-_NATIVE_RESTS = _either(name for known in FRAMEWORKS for name in known.native_rests)
-_SERVICE_LIBRARIES = _either(name for known in FRAMEWORKS for name in known.service_libraries)
-_CALLING_BACK = _either(name for known in FRAMEWORKS for name in known.calls_back)
-_DEVICE_LIBRARIES = _either(name for known in FRAMEWORKS for name in known.device_libraries)
-_QUIET_PACKAGES = {name for known in FRAMEWORKS for name in known.quiet_packages}
-INTERRUPTS = {name for known in FRAMEWORKS for name in known.interrupts}
-_TRANSPORTS = _either(name for known in FRAMEWORKS for name in known.transports)
-_LAUNCHERS = _either(name for known in FRAMEWORKS for name in known.launchers)
-_HIDDEN_CALLS = tuple(call for known in FRAMEWORKS for call in known.hidden_calls)
-_SYMPTOMS = [(kind, re.compile(text)) for known in FRAMEWORKS for kind, text in known.symptoms]
+_call_on_stack = _asking(lambda each: each.call_of)
+_launches = _asking(lambda each: each.is_launchers_stack)
+thread_name = _asking(lambda each: each.thread_name)
+group_label = _asking(lambda each: each.group_label)
 
 TESTS_RANK = re.compile(
     r"(?<![a-z])(rank|master|main_process|(global|process)_zero|process_index|is_main)(?![a-z])",
@@ -91,20 +126,36 @@ def call_of(thread: Thread) -> Call | None:
     return thread.call or _call_on_stack(thread)
 
 
+@cache
 def backend_named(name: str) -> Backend:
-    return BACKENDS.get(name) or Backend(name)
+    return next((each for each in reversed(known().backends) if each.name == name), Backend(name))
+
+
+def scheduler_named(name: str) -> Scheduler:
+    return next((each for each in known().schedulers if each.name == name), Scheduler(name))
+
+
+def node_name(environment: Mapping[str, str]) -> str | None:
+    """What a scheduler calls the node on which it has started a process."""
+    return next(filter(None, (environment.get(s.node_variable) for s in known().schedulers)), None)
+
+
+def allocation(environment: Mapping[str, str]) -> str | None:
+    """What a scheduler calls the job that a process is part of."""
+    return next(filter(None, (environment.get(s.job_variable) for s in known().schedulers)), None)
 
 
 def stepper_of(thread: Thread) -> Stepper | None:
     """The wrapper whose own collective a thread is in."""
-    return next((stepper for stepper in _STEPPERS if stepper.contains(thread)), None)
+    return next((stepper for stepper in known().steppers if stepper.contains(thread)), None)
 
 
 @once_for_each_stack
 def hidden_call(frames: Sequence[Frame]) -> HiddenCall | None:
     """The function, nearest to the user's own line, through which a stack came to communicate."""
     inside = list(takewhile(lambda frame: not user_frames([frame]), frames))
-    found = (call for f in reversed(inside) for call in _HIDDEN_CALLS if any_at([f], *call.sites))
+    calls = known().hidden_calls
+    found = (call for f in reversed(inside) for call in calls if any_at([f], *call.sites))
     return next(found, None)
 
 
@@ -114,13 +165,13 @@ def rests(python: Sequence[Frame], native: Sequence[Frame]) -> bool:
         return False
     if python:
         rest = cpython.resting_frame(python)
-        return rest is not None and any_at([rest], *_PYTHON_RESTS)
+        return rest is not None and any_at([rest], *known().python_rests)
     if sanitizers.keeps_house(native):
         return True
-    own = glibc.above_runtime(native)
+    own, services = glibc.above_runtime(native), _either(known().service_libraries)
     return bool(own) and (
-        _NATIVE_RESTS.search(own[0].function) is not None
-        or all(_SERVICE_LIBRARIES.search(glibc.library_name(frame)) for frame in own)
+        _either(known().native_rests).search(own[0].function) is not None
+        or all(services.search(glibc.library_name(frame)) for frame in own)
     )
 
 
@@ -140,38 +191,46 @@ def keeps_to_itself(module: str) -> bool:
     """Whether code in this Python module acts only on what it is handed."""
     package = module.partition(".")[0]
     is_standard = package in sys.stdlib_module_names and package not in ("ctypes", "_ctypes")
-    return is_standard or package in _QUIET_PACKAGES
+    return is_standard or package in known().quiet_packages
 
 
 def may_call_back(thread: Thread) -> bool:
-    return any(_CALLING_BACK.search(glibc.library_name(frame)) for frame in thread.native)
+    libraries = _either(known().calls_back)
+    return any(libraries.search(glibc.library_name(frame)) for frame in thread.native)
 
 
 @once_for_each_stack
 def waits_for_device(native: Sequence[Frame]) -> bool:
     """Frames beyond the innermost that runs Python are those of callers, which do not wait."""
     inner = list(takewhile(lambda frame: not cpython.is_interpreter(frame), native))
-    in_library = any(_DEVICE_LIBRARIES.search(glibc.library_name(frame)) for frame in inner)
-    return in_library or nccl.waits_for_device(inner)
+    libraries, functions = _either(known().device_libraries), _either(known().device_waits)
+    return any(
+        libraries.search(glibc.library_name(f)) or functions.match(f.function) for f in inner
+    )
+
+
+def communicates(frames: Sequence[Frame]) -> bool:
+    """Whether a Python stack passes through the code of a communication library."""
+    return any(part in (f.file or "") for part in known().communication_folders for f in frames)
 
 
 def worker_name(frames: Sequence[Frame]) -> str | None:
     """What a process is called, if its main thread is that of a framework's worker."""
-    return next((name for place, name in _WORKERS if any_at(frames, place)), None)
+    return next((name for place, name in known().workers if any_at(frames, place)), None)
 
 
 def is_transport(thread: Thread) -> bool:
-    return any_named(thread.native, _TRANSPORTS)
+    return any_named(thread.native, _either(known().transports))
 
 
 def symptom_in(message: str) -> Symptom | None:
     """Whether an error only says that something went wrong elsewhere."""
-    return next((kind for kind, pattern in _SYMPTOMS if pattern.search(message)), None)
+    return next((kind for kind, pattern in _symptoms() if pattern.search(message)), None)
 
 
 def gist_of(message: str) -> str:
     """The words that make an error a symptom, without the addresses and paths around them."""
-    match = next(filter(None, (pattern.search(message) for _, pattern in _SYMPTOMS)), None)
+    match = next(filter(None, (pattern.search(message) for _, pattern in _symptoms())), None)
     return match[match.lastindex or 0] if match else message[:100]
 
 
@@ -179,16 +238,17 @@ def is_launcher(arguments: Sequence[str]) -> bool:
     """Looks at the program and, for an interpreter or a shell, at its script or module."""
     names = [word.rpartition("/")[2] for word in arguments if not word.startswith("-")]
     interpreted = bool(names) and re.match(r"python|(ba|da)?sh$", names[0]) is not None
-    return any(_LAUNCHERS.fullmatch(name) for name in names[: 2 if interpreted else 1])
+    launchers = _either(known().launchers)
+    return any(launchers.fullmatch(name) for name in names[: 2 if interpreted else 1])
 
 
-def is_torchrun(frames: Sequence[Frame]) -> bool:
-    return any_at(frames, *torch.TORCHRUN)
+def is_node_agent(frames: Sequence[Frame]) -> bool:
+    """Whether this is the stack of a launcher of which each node has one."""
+    return any_at(frames, *known().node_agents)
 
 
 def is_launchers_stack(frames: Sequence[Frame]) -> bool:
-    in_horovodrun = any("/horovod/runner/" in (frame.file or "") for frame in frames[:1])
-    return is_torchrun(frames) or in_horovodrun or any_at(frames[:2], *torch.JOINS_RANKS)
+    return is_node_agent(frames) or bool(_launches(frames))
 
 
 def user_frames(frames: Sequence[Frame]) -> list[Frame]:
@@ -203,6 +263,7 @@ def own_frame(frames: Sequence[Frame]) -> Frame | None:
     installed = [
         frame
         for frame in frames
-        if not cpython.is_standard_library(frame.file or "") and "/torch/" not in f"/{frame.file}"
+        if not cpython.is_standard_library(frame.file or "")
+        and not any(part in f"/{frame.file}" for part in known().inner_folders)
     ]
     return next(iter(named or installed or frames), None)

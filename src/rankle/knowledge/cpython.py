@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import takewhile
 
-from rankle.knowledge.framework import Framework, any_at, site
+from rankle.knowledge.framework import Framework, Package, any_at, site
 from rankle.model.threads import Frame, WaitKind
 
 _STANDARD_LIBRARY = re.compile(r"^<frozen |/lib(64)?/python\d\.\d+t?/(?!(site|dist)-packages/)")
@@ -94,6 +94,7 @@ CALLS_NOTHING = {
 """Objects of the standard library that are not looked into."""
 
 FRAMEWORK = Framework(
+    packages=(Package("numpy", "numpy"),),
     interrupts=(
         *("kill", "killpg", "terminate", "send_signal", "raise_signal", "pthread_kill", "alarm"),
         *("setitimer", "interrupt_main", "PyThreadState_SetAsyncExc", "_exit", "abort", "execv"),

@@ -40,6 +40,20 @@ class RankVariables:
     rank: str
     size: str
     local_size: str
+    agent: str = ""
+    """A variable that shows that a node's agent has started them, with consecutive ranks."""
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    """How to tell which of a node's processes belong to the work that it was asked to look at."""
+
+    name: str
+    job_variable: str = ""
+    node_variable: str = ""
+    """Holds its name for this node."""
+    node_manager: str = ""
+    """The program below which it runs all its work on a node."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +84,9 @@ class Package:
     must_agree: bool = False
     talks_unasked: bool = False
     """Its own threads send messages all the time, so traffic says nothing of the job's."""
+    library: str = ""
+    """For one without a module: a pattern on the file in which its version follows `banner`."""
+    banner: str = ""
 
 
 @dataclass(frozen=True)
@@ -137,6 +154,23 @@ class Framework:
     """Operations that a rank is in when it has done its work."""
     launcher_waits: tuple[PythonSite, ...] = ()
     """Where a launcher waits for other nodes. It gets nowhere, however busy it looks."""
+    node_agents: tuple[PythonSite, ...] = ()
+    """The code of a launcher that runs once on each node, and starts nothing beyond it."""
+    is_launchers_stack: Callable[[Sequence[Frame]], bool] | None = None
+    """Whether a Python stack is that of another kind of launcher."""
+    schedulers: tuple[Scheduler, ...] = ()
+    actor_titles: tuple[str, ...] = ()
+    """How its actors' command lines begin. They go on with the class, a dot and the method."""
+    rank_libraries: tuple[str, ...] = ()
+    """Patterns on library names: a process that has loaded one may be a rank."""
+    spinning_libraries: tuple[str, ...] = ()
+    """The same, for those that wait by spinning. A running thread may be paused to see where."""
+    deaf_calls: tuple[PythonSite, ...] = ()
+    """Functions that wait in native code, where no signal handler of Python's can run."""
+    communication_folders: tuple[str, ...] = ()
+    """Parts of paths: a thread that runs code from there may answer a peer."""
+    inner_folders: tuple[str, ...] = ()
+    """Parts of paths: a report points at code from there only if a stack has no other."""
     python_rests: tuple[PythonSite, ...] = ()
     """Functions in which its Python service threads and worker processes wait for work."""
     native_rests: tuple[str, ...] = ()
@@ -147,6 +181,8 @@ class Framework:
     """Those of them whose threads run the job's Python code when news comes from outside."""
     device_libraries: tuple[str, ...] = ()
     """Patterns on library names: a thread inside one may be waiting for a device."""
+    device_waits: tuple[str, ...] = ()
+    """The same, as patterns on how a function's name begins."""
     quiet_packages: tuple[str, ...] = ()
     """Python packages that talk to no rank, and touch only the objects that they are given."""
     interrupts: tuple[str, ...] = ()
@@ -161,6 +197,10 @@ class Framework:
     launchers: tuple[str, ...] = ()
     """Patterns on the name of a program, script or module that starts ranks."""
     rank_variables: tuple[RankVariables, ...] = ()
+    local_rank_variables: tuple[str, ...] = ()
+    """Environment variables that number a process among its siblings."""
+    rendezvous_variables: tuple[tuple[str, str], ...] = ()
+    """Those that give the host and the port at which the ranks meet."""
     job_variables: tuple[str, ...] = ()
     """Environment variables that are equal throughout one job, and tell it from others."""
     agreed_settings: tuple[str, ...] = ()

@@ -59,6 +59,7 @@ _RUNTIME_SOURCE = re.compile(
 _COMPILERS_SUFFIX = re.compile(r"(\.(lto_priv|part|isra|constprop|cold|llvm)(\.\d+)?)+$")
 
 FRAMEWORK = Framework(
+    spinning_libraries=(r"lib([alt]san|clang_rt)\b",),
     native_rests=(r"^blas_thread_server", r"background_thread", r"^thread_main$"),
     service_libraries=(r"^lib[gi]?omp", r"^lib(scipy_)?openblas", r"^libtbb", r"^libcuda\."),
 )

@@ -169,7 +169,7 @@ class TracebackReader(TextReader):
 
     def _deliver(self, origin: Origin, number: int, raised: Raised) -> None:
         if catalog.is_launchers_stack(raised.frames):
-            self.evidence.launchers.update([origin.source] * catalog.is_torchrun(raised.frames))
+            self.evidence.launchers.update([origin.source] * catalog.is_node_agent(raised.frames))
             speaker = self.evidence.speaker(Origin(origin.source, tag="the launcher"))
             speaker.role = Role.LAUNCHER
         else:

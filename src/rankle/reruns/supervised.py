@@ -133,7 +133,7 @@ class Supervised:
 
     def look(self) -> Sighting | None:
         """How the job is now, whether or not it is quiet."""
-        return self._failure or self._monitor.hangs.look_now()
+        return self._failure or self._monitor.hangs.capture_now()
 
     def tail(self) -> bytes:
         with self._log.open("rb") as output:

@@ -113,15 +113,15 @@ class Watcher:
         self._next_attendance = time.monotonic() + _ATTENDANCE_SECONDS
         taken = []
 
-        def look() -> Snapshot:
+        def capture() -> Snapshot:
             deaths = self._monitor.deaths
-            own = failure or self._monitor.hangs.look_for_another_node()
+            own = failure or self._monitor.hangs.capture_for_another_node()
             self._monitor.catch_up()
             if not failure and deaths.unsettled and (ended := deaths.take()):
                 taken.append(own := ended)
             return own
 
-        notice = self._joint.attend(look)
+        notice = self._joint.attend(capture)
         if notice:
             self._take_notice(notice)
         for unreported in () if notice else taken:
@@ -175,7 +175,7 @@ class Watcher:
     def _on_signals(self, signals: bytes) -> None:
         if signal.SIGTERM in signals:
             sighting = (
-                None if self._interrupted else self._monitor.hangs.last_look(time.monotonic())
+                None if self._interrupted else self._monitor.hangs.last_capture(time.monotonic())
             )
             if sighting:
                 self._report(sighting)

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rankle.collect.discovery.claims import Claim, claim_from_environment, read_claim
 from rankle.collect.discovery.placement import Candidate, Placement
 from rankle.collect.linux import procfs
 from rankle.collect.linux.deadline import for_each
 from rankle.collect.linux.procfs import Stat
+from rankle.collect.process.probes import Probes, probe_classes
+from rankle.collect.process.rank_hints import RankHint, hint_from_environment
 from rankle.collect.process.target import Target
 from rankle.knowledge import catalog, secrets
 from rankle.model.errors import RankleError
@@ -27,8 +28,9 @@ _MULTIPROCESSING_HELPER = re.compile(r"from multiprocessing\.(resource_tracker|f
 class Member:
     stat: Stat
     arguments: list[str] = field(default_factory=list)
-    claim: Claim = field(default_factory=Claim)
+    hint: RankHint = field(default_factory=RankHint)
     target: Target | None = None
+    probes: Probes = field(default_factory=Probes)
     error: Exception | None = None
     role: Role = Role.LAUNCHER
     rank: int | None = None
@@ -42,10 +44,13 @@ class Member:
         self.arguments = procfs.arguments(self.pid)
         environment = procfs.initial_environment(self.pid)
         secrets.learn(environment, self.arguments)
-        self.claim = claim_from_environment(environment)
+        self.hint = hint_from_environment(environment)
         target = Target(self.pid)
-        self.claim = read_claim(target)
+        self.hint = self.probes.open(target)
         self.target = target
+
+    def close(self) -> None:
+        self.target, self.probes = None, Probes()
 
 
 class Job:
@@ -57,6 +62,7 @@ class Job:
     def __init__(
         self, pids: Sequence[int], ceiling: int | None = None, *, alone: bool = False
     ) -> None:
+        probe_classes()
         self._ceiling = ceiling
         self._table = procfs.all_processes()
         self._children = defaultdict(list)
@@ -98,7 +104,7 @@ class Job:
             if parent == os.getpid() or pid == self._ceiling:
                 break
             mine, above = _arguments(pid), _arguments(parent)
-            has_rank = _initial_claim(pid).told is not None
+            has_rank = _initial_hint(pid).told is not None
             launched = catalog.is_launcher(above) and (has_rank or catalog.is_launcher(mine))
             if launched or (pid == root and _is_copy_of(mine, above)):
                 root = parent
@@ -119,13 +125,13 @@ class Job:
     def _peers(self, placement: Placement) -> list[int]:
         """Ranks that were started apart: by hand, by a script or by a second launcher."""
         ranks = [self.members[pid] for pid in placement.ranks]
-        meeting = next(filter(None, (member.claim.rendezvous for member in ranks)), "")
+        meeting = next(filter(None, (member.hint.rendezvous for member in ranks)), "")
         scripts = {script_of(member.arguments) for member in ranks} - {""}
         parents = {member.stat.parent for member in ranks}
         others = [pid for pid in self._table if pid not in self.members and pid != os.getpid()]
 
         def resembles(pid: int) -> bool:
-            same_meeting = meeting and _initial_claim(pid).rendezvous == meeting
+            same_meeting = meeting and _initial_hint(pid).rendezvous == meeting
             return bool(same_meeting) or script_of(_arguments(pid)) in scripts
 
         pythons = [pid for pid in others if self._table[pid].name in {m.stat.name for m in ranks}]
@@ -134,16 +140,15 @@ class Job:
         _open(suspects)
 
         def belongs(suspect: Member) -> bool:
-            claim = suspect.claim
-            rank = claim.joined if claim.joined is not None else (claim.told or ("", None))[1]
-            if rank not in (None, *placement.missing) or claim.size not in (None, size):
+            hint = suspect.hint
+            if hint.rank not in (None, *placement.missing) or hint.size not in (None, size):
                 return False
-            if claim.meets_on_this_host and procfs.network_of(suspect.pid) != procfs.network_of(
+            if hint.meets_on_this_host and procfs.network_of(suspect.pid) != procfs.network_of(
                 ranks[0].pid
             ):
                 return False
-            if claim.rendezvous and meeting:
-                return claim.rendezvous == meeting
+            if hint.rendezvous and meeting:
+                return hint.rendezvous == meeting
             return suspect.stat.parent in parents
 
         size = placement.world_size
@@ -154,7 +159,7 @@ class Job:
         for pid, rank in placement.ranks.items():
             this = self.members[pid]
             other = holders.setdefault(rank, this)
-            meetings = this.claim.rendezvous, other.claim.rendezvous
+            meetings = this.hint.rendezvous, other.hint.rendezvous
             apart = this.stat.parent != other.stat.parent and not any(meetings)
             if apart or meetings[0] != meetings[1]:
                 raise RankleError(
@@ -166,16 +171,16 @@ class Job:
 def outline(members: Mapping[int, Member], world_size: int | None) -> Snapshot:
     """What is known of the job as a whole."""
     ranks = [member for member in members.values() if member.role is Role.RANK]
-    said = {rank for member in ranks for rank in member.claim.launched}
+    said = {rank for member in ranks for rank in member.hint.launched}
     # A rank that is not found has gone only if all the children of what started it were seen.
-    launched = {r for each in ranks if _has_launcher(each, members) for r in each.claim.launched}
+    launched = {r for each in ranks if _has_launcher(each, members) for r in each.hint.launched}
     for member in ranks:
-        parent, index = members.get(member.stat.parent), member.claim.index
-        if parent and parent.claim.spawned and index is not None and member.rank is not None:
+        parent, index = members.get(member.stat.parent), member.hint.index
+        if parent and parent.hint.spawned and index is not None and member.rank is not None:
             first = member.rank - index
-            launched.update(range(first, first + parent.claim.spawned))
+            launched.update(range(first, first + parent.hint.spawned))
     single_host = len(said | launched) == world_size or any(
-        member.claim.meets_on_this_host and not member.claim.has_other_nodes for member in ranks
+        member.hint.meets_on_this_host and not member.hint.has_other_nodes for member in ranks
     )
     return Snapshot(
         FORMAT_VERSION,
@@ -214,7 +219,7 @@ def _candidate(member: Member) -> Candidate:
     return Candidate(
         pid=member.pid,
         parent=member.stat.parent,
-        claim=member.claim,
+        hint=member.hint,
         is_launcher=catalog.is_launcher(member.arguments),
         # The fork server's children keep its command line.
         is_helper=bool(_MULTIPROCESSING_HELPER.search(command)) and not member.stat.forked,
@@ -241,8 +246,8 @@ def _arguments(pid: int) -> list[str]:
         return []
 
 
-def _initial_claim(pid: int) -> Claim:
+def _initial_hint(pid: int) -> RankHint:
     try:
-        return claim_from_environment(procfs.initial_environment(pid))
+        return hint_from_environment(procfs.initial_environment(pid))
     except OSError:
-        return Claim()
+        return RankHint()

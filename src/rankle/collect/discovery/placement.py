@@ -1,9 +1,9 @@
-"""Decides which processes are ranks. Pure: it sees only what each process claims."""
+"""Decides which processes are ranks. Pure: it sees only each process's rank hint."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from rankle.collect.discovery.claims import Claim
+from rankle.collect.process.rank_hints import RankHint
 from rankle.model.snapshot import Role
 
 
@@ -11,7 +11,7 @@ from rankle.model.snapshot import Role
 class Candidate:
     pid: int
     parent: int
-    claim: Claim
+    hint: RankHint
     is_launcher: bool = False
     is_helper: bool = False
     """One of the service processes of `multiprocessing`."""
@@ -30,7 +30,7 @@ class Placement:
         """The rank of each process that is one."""
         self._place_joined()
         self._place_told()
-        sizes = [candidates[pid].claim.size for pid in self.ranks]
+        sizes = [candidates[pid].hint.size for pid in self.ranks]
         self.world_size = max(filter(None, sizes), default=None)
         if partial and not self.ranks:
             return
@@ -63,7 +63,7 @@ class Placement:
     def _place_joined(self) -> None:
         # A forked worker has a copy of its rank's state, so the topmost one counts.
         for candidate in self._free():
-            rank = candidate.claim.joined
+            rank = candidate.hint.joined
             above = {self.ranks.get(other.pid) for other in self.ancestors(candidate.pid)}
             if rank is not None and rank not in above:
                 self.ranks[candidate.pid] = rank
@@ -75,38 +75,37 @@ class Placement:
             starters.update(
                 above.pid
                 for above in self.ancestors(candidate.pid)
-                if candidate.claim.told not in (None, above.claim.told)
-                or (candidate.claim.spawned > 1 and not _told_by_torchrun(candidate))
+                if candidate.hint.told not in (None, above.hint.told) or candidate.hint.spawns_ranks
             )
-            if candidate.claim.spawned > 1 and not _told_by_torchrun(candidate):
+            if candidate.hint.spawns_ranks:
                 starters.add(candidate.pid)
-        for candidate in sorted(self._free(), key=lambda each: not each.claim.is_python):
-            told = candidate.claim.told
+        for candidate in sorted(self._free(), key=lambda each: not each.hint.is_python):
+            told = candidate.hint.told
             if told is None or candidate.pid in starters:
                 continue
-            inherited = [up for up in self.ancestors(candidate.pid) if up.claim.told == told]
-            if any(up.pid in self.ranks or up.claim.spawned > 1 for up in inherited):
+            inherited = [up for up in self.ancestors(candidate.pid) if up.hint.told == told]
+            if any(up.pid in self.ranks or up.hint.spawned > 1 for up in inherited):
                 continue
             if not (inherited and told[1] in self.ranks.values()):
                 self.ranks[candidate.pid] = told[1]
                 starters.update(above.pid for above in self.ancestors(candidate.pid))
 
     def _place_by_index(self) -> None:
-        """For a rank that has not reached `init_process_group`, and was told nothing."""
-        known = [(rank, self._all[pid].claim.index) for pid, rank in self.ranks.items()]
+        """For a rank that has yet to join the others, and was told nothing."""
+        known = [(rank, self._all[pid].hint.index) for pid, rank in self.ranks.items()]
         offset = next((rank - index for rank, index in known if index is not None), 0)
         starters = {above.pid for pid in self.ranks for above in self.ancestors(pid)}
         for candidate in self._free():
-            index, parent = candidate.claim.index, self._all.get(candidate.parent)
-            inherited = parent is not None and parent.claim.index == index
+            index, parent = candidate.hint.index, self._all.get(candidate.parent)
+            inherited = parent is not None and parent.hint.index == index
             if self.world_size is None:
-                spawned = any(above.claim.spawned for above in self.ancestors(candidate.pid))
+                spawned = any(above.hint.spawned for above in self.ancestors(candidate.pid))
                 if index is not None and spawned and not inherited:
                     self.ranks[candidate.pid] = index
             elif candidate.pid not in starters:
                 rank = None if index is None or inherited else index + offset
                 if rank is None and self.role(candidate.pid)[0] is Role.LAUNCHER:
-                    rank = candidate.claim.variable
+                    rank = candidate.hint.variable
                 if rank is not None and rank in self.missing:
                     self.ranks[candidate.pid] = rank
 
@@ -115,16 +114,12 @@ class Placement:
         siblings = [
             candidate
             for candidate in self._free()
-            if candidate.parent in parents and (candidate.claim.is_python or candidate.exited)
+            if candidate.parent in parents and (candidate.hint.is_python or candidate.exited)
         ]
         if len(siblings) == len(self.missing) == 1:
             self.ranks[siblings[0].pid] = self.missing.pop()
 
     def _place_plain_process(self) -> None:
         if not any(candidate.is_launcher for candidate in self._all.values()):
-            free = sorted(self._free(), key=lambda each: not each.claim.is_python)
+            free = sorted(self._free(), key=lambda each: not each.hint.is_python)
             self.ranks.update((candidate.pid, 0) for candidate in free[:1])
-
-
-def _told_by_torchrun(candidate: Candidate) -> bool:
-    return bool(candidate.claim.launched) and (candidate.claim.told or ("", 0))[0] == "RANK"

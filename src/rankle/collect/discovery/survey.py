@@ -5,27 +5,26 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from rankle.collect.discovery.claims import claim_from_environment
 from rankle.collect.discovery.job import STEP_SECONDS, Job, Member, script_of
 from rankle.collect.linux import procfs, sockets
 from rankle.collect.linux.deadline import for_each
 from rankle.collect.linux.procfs import Stat
-from rankle.frameworks import mpi, ray
+from rankle.collect.process.rank_hints import hint_from_environment
 from rankle.knowledge import catalog, secrets
+from rankle.knowledge.framework import Scheduler
 from rankle.model.errors import RankleError
 from rankle.model.pieces import Piece, Scope
 from rankle.model.snapshot import Role
 
-_COMMUNICATES = re.compile(rf"/(libtorch_cpu\.so|{mpi.LIBRARY})")
 _MOST_CONNECTIONS = 64
 _LONGEST_COMMAND = 120
 
 
 def survey(scope: Scope, match: str | None) -> list[Piece]:
     """`match` is text from a command line or a rendezvous address, or a variable's `NAME=VALUE`."""
-    table = procfs.all_processes()
-    pids = [stat.pid for stat in _in_scope(table, scope) if stat.pid != os.getpid()]
-    answers = for_each(lambda pid: _may_be_part(pid, scope), pids, STEP_SECONDS)
+    table, scheduler = procfs.all_processes(), catalog.scheduler_named(scope.value)
+    pids = [stat.pid for stat in _in_scope(table, scheduler) if stat.pid != os.getpid()]
+    answers = for_each(lambda pid: _may_be_part(pid, scheduler), pids, STEP_SECONDS)
     found: list[tuple[Piece, list[Member]]] = []
     seen: set[int] = set()
     for pid, answer in zip(pids, answers, strict=True):
@@ -42,10 +41,14 @@ def survey(scope: Scope, match: str | None) -> list[Piece]:
         for piece, members in found
         if piece.ranks
         or any(_starts_ranks(member.arguments) for member in members)
-        or (piece.program.startswith(ray.ACTOR_TITLE) and piece.program in actors)
+        or (_is_actor(piece.program) and piece.program in actors)
     ]
     near = [piece for piece in pieces if piece.is_near]
     return near or [piece for piece in pieces if match or not _is_another_hosts(piece)]
+
+
+def _is_actor(title: str) -> bool:
+    return title.startswith(catalog.known().actor_titles)
 
 
 def _is_another_hosts(piece: Piece) -> bool:
@@ -61,26 +64,26 @@ def piece_of(members: Sequence[Member]) -> Piece:
     ranks = [
         member
         for member in members
-        if member.role is Role.RANK and member.claim.size and member.claim.knows_its_rank
+        if member.role is Role.RANK and member.hint.size and member.hint.rank is not None
     ]
-    telling = max(ranks or members[:1], key=lambda member: bool(member.claim.rendezvous))
+    telling = max(ranks or members[:1], key=lambda member: bool(member.hint.rendezvous))
     title = " ".join(telling.arguments)
-    is_actor = title.startswith(ray.ACTOR_TITLE)
+    is_actor = _is_actor(title)
     network = procfs.network_of(telling.pid)
-    here = os.environ.get("SLURMD_NODENAME")
+    here = catalog.node_name(os.environ)
     return Piece(
         root=members[0].pid,
         program=title.partition(".")[0].strip() if is_actor else script_of(telling.arguments),
         command=secrets.mask_command(telling.arguments)[:_LONGEST_COMMAND],
         ranks=tuple(sorted(member.rank for member in ranks if member.rank is not None)),
-        size=telling.claim.size if ranks else None,
-        rendezvous=secrets.mask(telling.claim.rendezvous),
-        meets_here=telling.claim.meets_on_this_host,
-        mark=telling.claim.mark,
+        size=telling.hint.size if ranks else None,
+        rendezvous=secrets.mask(telling.hint.rendezvous),
+        meets_here=telling.hint.meets_on_this_host,
+        mark=telling.hint.mark,
         network=network,
         connections=tuple(_connections([*ranks, *members[:1]]))[:_MOST_CONNECTIONS],
         is_near=network == procfs.network_of(os.getpid())
-        and _environment(telling.pid).get("SLURMD_NODENAME", here) == here,
+        and catalog.node_name(_environment(telling.pid)) in (None, here),
     )
 
 
@@ -92,14 +95,14 @@ def _connections(members: Iterable[Member]) -> Iterator[tuple[str, str]]:
             yield from ((link.local, link.remote) for link in links)
 
 
-def _in_scope(table: Mapping[int, Stat], scope: Scope) -> list[Stat]:
+def _in_scope(table: Mapping[int, Stat], scheduler: Scheduler) -> list[Stat]:
     """Oldest first, so that a launcher is met before its ranks."""
     alive = sorted((s for s in table.values() if not s.exited), key=lambda s: (s.started, s.pid))
-    if scope is not Scope.RAY:
+    if not scheduler.node_manager:
         return alive
-    # Ray has started this collector, so the nearest node manager above it is that of its cluster.
+    # This collector was started by it, so the nearest node manager above is that of its cluster.
     top = os.getpid()
-    while top in table and table[top].name != ray.NODE_MANAGER:
+    while top in table and table[top].name != scheduler.node_manager:
         top = table[top].parent
     below = {top}
     for stat in alive:
@@ -108,20 +111,21 @@ def _in_scope(table: Mapping[int, Stat], scope: Scope) -> list[Stat]:
     return [stat for stat in alive if stat.pid in below]
 
 
-def _may_be_part(pid: int, scope: Scope) -> bool:
+def _may_be_part(pid: int, scheduler: Scheduler) -> bool:
     """Cheap, since it is asked of every process. Raises `OSError`."""
     arguments, environment = procfs.arguments(pid), procfs.initial_environment(pid)
     if script_of(arguments) == "rankle":
         return False
-    if scope is Scope.SLURM and environment.get("SLURM_JOB_ID") != os.environ.get("SLURM_JOB_ID"):
+    if (name := scheduler.job_variable) and environment.get(name) != os.environ.get(name):
         return False
-    if _starts_ranks(arguments) or _COMMUNICATES.search(procfs.read_text(f"/proc/{pid}/maps")):
+    libraries = f"/({'|'.join(catalog.known().rank_libraries)})"
+    if _starts_ranks(arguments) or re.search(libraries, procfs.read_text(f"/proc/{pid}/maps")):
         return True
-    return bool(script_of(arguments)) and bool(claim_from_environment(environment).size)
+    return bool(script_of(arguments)) and bool(hint_from_environment(environment).size)
 
 
 def _starts_ranks(arguments: Sequence[str]) -> bool:
-    """A launcher in Python, such as torchrun, can itself be what hangs."""
+    """A launcher in Python can itself be what hangs."""
     return bool(script_of(arguments)) and catalog.is_launcher(arguments)
 
 

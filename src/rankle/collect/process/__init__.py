@@ -1,1 +1,1 @@
-"""One process, opened and sampled."""
+"""One process, opened and sampled, and the frameworks' probes of it."""

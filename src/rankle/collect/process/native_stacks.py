@@ -151,7 +151,7 @@ class NativeStacks:
 
 
 def awaits_pause(watch: Watch) -> bool:
-    """Whether a stack that is needed could be had by a pause alone, after a longer look."""
+    """Whether a stack that is needed could be had by a pause alone, after a longer capture."""
     pauser = Pauser(watch)
     return any(
         pauser.needs(each)

@@ -11,7 +11,6 @@ from collections import Counter
 from rankle.collect.linux import registers
 from rankle.collect.linux.registers import Context
 from rankle.collect.process.sampling import Counters, Watch, WatchedThread, read_counters
-from rankle.frameworks import horovod, mpi
 from rankle.knowledge import catalog
 from rankle.model.threads import Gil, Motion
 
@@ -20,9 +19,6 @@ _RESUMED_UNSEEN = {
     *("futex", "restart_syscall", "nanosleep", "clock_nanosleep", "poll", "ppoll", "select"),
     *("pselect", "wait4", "waitid", "flock", "fcntl", "open", "openat", "pause", "sigsuspend"),
 }
-_LIBRARIES_THAT_SPIN = "|".join(
-    (mpi.LIBRARY, horovod.LIBRARY, r"lib(cuda|nccl|[alt]san|clang_rt)\b")
-)
 _TICK = 0.011  # /proc counts CPU time in hundredths of a second.
 _LEAST_CPU, _LEAST_TURNS = 0.05, 8
 QUIET_SECONDS = 1.5
@@ -31,7 +27,8 @@ QUIET_SECONDS = 1.5
 class Pauser:
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
-        self._has_spinners = bool(watch.target.space.libraries(_LIBRARIES_THAT_SPIN))
+        spinning = "|".join(catalog.known().spinning_libraries)
+        self._has_spinners = bool(watch.target.space.libraries(spinning))
         starved = any(watch.gil(thread) is Gil.WAITS for thread in watch.threads.values())
         self.gil_hog = watch.gil_holder if starved and watch.gil_is_stuck else None
         """The thread that keeps others from the GIL."""

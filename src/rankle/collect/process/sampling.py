@@ -1,19 +1,16 @@
 """Watches one process for a while, without pausing it, to tell stuck from moving."""
 
 import time
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from rankle.collect.cpython.interpreter import GIL_SIZE, GilState, ThreadState
+from rankle.collect.cpython.interpreter import GIL_SIZE, GilState, LiveFrame, ThreadState
 from rankle.collect.cpython.reach import Reach
 from rankle.collect.linux import procfs
 from rankle.collect.linux.machine import MACHINE
 from rankle.collect.linux.procfs import Syscall
 from rankle.collect.process.target import Target
-from rankle.frameworks import mpi
-from rankle.frameworks.mpi.probe.traffic import Traffic
-from rankle.frameworks.torch.probe import recorder
 from rankle.knowledge import cpython
 from rankle.model.interning import Memo
 from rankle.model.threads import Frame, Gil, Motion, Party
@@ -109,7 +106,11 @@ class WatchedThread:
     @cached_property
     def reach(self) -> Reach:
         frames = self.state.frames if self.state else []
-        return Reach(frames, frames[: self.own_depth], self.among)
+        return Reach(frames, self.own_frames, self.among)
+
+    @property
+    def own_frames(self) -> list[LiveFrame]:
+        return self.state.frames[: self.own_depth] if self.state else []
 
     @property
     def own_depth(self) -> int:
@@ -124,15 +125,21 @@ class Watch:
     Then a thread that is `STILL` was so at one moment together with all the others.
     """
 
-    def __init__(self, target: Target, *, with_recorder: bool) -> None:
+    def __init__(
+        self,
+        target: Target,
+        calls_issued: Callable[[], int],
+        on_sample: Callable[[], None],
+        *,
+        is_rank: bool,
+    ) -> None:
         self.target = target
         self.pid = target.pid
         self.threads: dict[int, WatchedThread] = {}
         self.advanced = False
         self.wrote_output = False
-        uses_mpi = with_recorder and target.space.libraries(mpi.LIBRARY)
-        self.traffic = Traffic(target) if uses_mpi else None
-        self._recorders = target.recorders if with_recorder else []
+        self.is_rank = is_rank
+        self._calls_issued, self._on_sample = calls_issued, on_sample
         self._gils: list[GilState] = []
         self._issued = self._written = 0
         self._by_inner_tid: dict[int, WatchedThread] = {}
@@ -143,7 +150,7 @@ class Watch:
 
     def begin(self) -> None:
         self.target.memory.refresh()
-        self._issued = recorder.calls_issued(self.target.memory, self._recorders)
+        self._issued = self._calls_issued() if self.is_rank else 0
         self._written = self._bytes_written()
         self._count()
         self._index()
@@ -155,8 +162,7 @@ class Watch:
             self.target.memory.refresh()
             stirred = self._stirred()
             self._sample_python(stirred)
-            if self.traffic:
-                self.traffic.sample()
+            self._on_sample()
             for tid, scheduling in stirred.items():
                 thread = self.threads[tid]
                 if thread.state or thread.syscall is None:
@@ -176,8 +182,7 @@ class Watch:
         if not alive:
             raise ProcessLookupError(self.pid)
         self.wrote_output = self._bytes_written() != self._written
-        memory = self.target.memory
-        self.advanced = recorder.calls_issued(memory.fresh(), self._recorders) != self._issued
+        self.advanced = self.is_rank and self._calls_issued() != self._issued
 
     def syscall_now(self, thread: WatchedThread) -> Syscall | None:
         try:

@@ -15,7 +15,6 @@ from rankle.collect.linux.machine import MACHINE
 from rankle.collect.linux.memory import Unreadable, open_memory
 from rankle.collect.linux.procfs import Mapping
 from rankle.collect.native.binaries import AddressSpace
-from rankle.frameworks.torch.probe import recorder
 from rankle.knowledge import catalog, glibc, secrets
 
 
@@ -49,9 +48,10 @@ class Target:
         executable = f"/proc/{self.pid}/exe"
         return [*paths, executable] if os.readlink(executable) == mapping.path else paths
 
-    @cached_property
-    def recorders(self) -> list[int]:
-        return recorder.find_recorders(self.space)
+    def is_gone(self) -> bool:
+        """Whether the memory that was opened is no more, as after an exit or an exec."""
+        code = (mapping for mapping in self.space.mappings if mapping.executable)
+        return not any(self.memory.fetch(mapping.start, 1) for mapping in code)
 
     @cached_property
     def modules(self) -> dict[str, Object]:
@@ -96,25 +96,13 @@ class Target:
 
     def versions(self) -> dict[str, str]:
         found = {"python": self.interpreter.version if self.interpreter else self.unknown_python}
-        for name, (module, attribute) in _VERSIONS.items():
-            if module in self.modules:
-                found[name] = self.modules[module].attribute(attribute).text()
-        for mapping in self.space.libraries(r"libnccl\.so")[:1]:
-            if loaded := self.space.load(mapping):
-                found["nccl"] = loaded[0].text_after("NCCL version ").partition("+")[0]
+        for package in catalog.PACKAGES:
+            if module := self.modules.get(package.module):
+                found[package.name] = module.attribute(package.attribute).text()
+            for mapping in self.space.libraries(package.library)[:1] if package.library else ():
+                if loaded := self.space.load(mapping):
+                    found[package.name] = loaded[0].text_after(package.banner).partition("+")[0]
         return {name: version for name, version in found.items() if version}
-
-
-_VERSIONS = {
-    "torch": ("torch.version", "__version__"),
-    "cuda": ("torch.version", "cuda"),
-    "numpy": ("numpy", "__version__"),
-    "lightning": ("lightning", "__version__"),
-    "accelerate": ("accelerate", "__version__"),
-    "transformers": ("transformers", "__version__"),
-    "horovod": ("horovod", "__version__"),
-    "mpi4py": ("mpi4py", "__version__"),
-}
 
 
 def _text(value: Object) -> str:

@@ -1,8 +1,8 @@
 """Waits for a lock inside a sanitizer's runtime. Those keep no owner, so stacks must tell."""
 
 from rankle.collect.linux import procfs
-from rankle.collect.linux.syscalls import resumed_name
 from rankle.collect.process.sampling import Watch, WatchedThread
+from rankle.collect.waits.syscalls import resumed_name
 from rankle.knowledge import glibc, sanitizers
 from rankle.knowledge.framework import any_named
 from rankle.model.threads import Motion, Wait, WaitKind

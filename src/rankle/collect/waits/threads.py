@@ -1,7 +1,7 @@
 """What each thread is blocked on, from its system call and its Python frames."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -10,7 +10,13 @@ from rankle.collect.cpython.interpreter import LiveFrame
 from rankle.collect.linux import procfs, sockets
 from rankle.collect.linux.memory import Unreadable
 from rankle.collect.linux.procfs import Stat
-from rankle.collect.linux.syscalls import (
+from rankle.collect.process.probes import Probes
+from rankle.collect.process.sampling import Watch, WatchedThread
+from rankle.collect.waits.files import OpenFiles, absolute, opening
+from rankle.collect.waits.locks import FutexWait
+from rankle.collect.waits.releasers import Releasers
+from rankle.collect.waits.sanitizer import sanitizer_wait
+from rankle.collect.waits.syscalls import (
     Polled,
     futex_timeout,
     polled_files,
@@ -18,12 +24,6 @@ from rankle.collect.linux.syscalls import (
     signed,
     sleep_left,
 )
-from rankle.collect.process.sampling import Watch, WatchedThread
-from rankle.collect.waits.files import OpenFiles, absolute, opening
-from rankle.collect.waits.locks import FutexWait
-from rankle.collect.waits.releasers import Releasers
-from rankle.collect.waits.sanitizer import sanitizer_wait
-from rankle.frameworks import torch
 from rankle.knowledge import catalog, cpython, glibc
 from rankle.knowledge.framework import PythonSite, any_at
 from rankle.model.threads import Gil, Motion, Party, Wait, WaitKind
@@ -36,8 +36,10 @@ _NEW_CHILD = "a child that has just started"
 
 
 class Waits:
-    def __init__(self, watches: Mapping[int, Watch], members: Sequence[Stat]) -> None:
-        self._watches = watches
+    def __init__(
+        self, watches: Mapping[int, Watch], probes: Mapping[int, Probes], members: Sequence[Stat]
+    ) -> None:
+        self._watches, self._probes = watches, probes
         self._members = members
         self._workers: dict[int, list[Party]] = {}
         self.releasers = {pid: Releasers(watch) for pid, watch in watches.items()}
@@ -49,7 +51,7 @@ class Waits:
             return wait
         if watch.pid in self._new_parents and not _has_known_owner(wait):
             wait = replace(wait, outside=wait.outside or _NEW_CHILD)
-        if thread.tid != watch.pid or any(map(torch.is_operation, thread.python[:1])):
+        if thread.tid != watch.pid or any_at(thread.python[:1], *catalog.known().deaf_calls):
             return wait
         signals = self.releasers[watch.pid].signals_that_end(wait, thread)
         is_unread = signals is None and bool(thread.python)
@@ -95,13 +97,9 @@ class Waits:
 
     def _for_whom(self, watch: Watch, thread: WatchedThread, wait: Wait) -> Wait:
         """Libraries wait in short turns, or through helper threads. Their frames say for whom."""
-        if frame := _frame_at(thread, torch.WAITS_FOR_BATCH):
-            started = frame.local("self").attribute("_workers").items()
-            pids = {worker.attribute("_popen", "pid").integer() for worker in started}
-            parties = self._children(watch, pids)
-            what, limit = "a batch from its data loader", frame.local("self").attribute("_timeout")
-            timeout = limit.number() or None
-            return Wait(WaitKind.WORKERS, what, parties, observed=True, timeout=timeout)
+        if found := self._probes[watch.pid].awaited_workers(thread.own_frames):
+            parties = self._children(watch, found.pids)
+            return Wait(WaitKind.WORKERS, found.what, parties, observed=True, timeout=found.timeout)
         if wait.kind is WaitKind.EVENT and any_at(thread.python[:4], *cpython.WAITS_FOR_POOL):
             what, workers = "a result from its pool", self._pool_workers(watch.pid)
             wait = replace(wait, kind=WaitKind.WORKERS, what=what, helpers=wait.parties)
@@ -137,7 +135,7 @@ class Waits:
             pid = parents[pid]
         return pid == ancestor
 
-    def _children(self, watch: Watch, inner_pids: set[int | None] | None) -> tuple[Party, ...]:
+    def _children(self, watch: Watch, inner_pids: Set[int | None] | None) -> tuple[Party, ...]:
         """Ids found in a process's memory or registers are those of its own pid namespace."""
         return tuple(
             Party(stat.pid, stat.pid)
@@ -222,5 +220,4 @@ def _rests(thread: WatchedThread) -> bool:
 
 
 def _frame_at(thread: WatchedThread, place: PythonSite) -> LiveFrame | None:
-    frames = thread.state.frames[: thread.own_depth] if thread.state else []
-    return next((frame for frame in frames[:8] if place.matches(frame.described)), None)
+    return next((frame for frame in thread.own_frames[:8] if place.matches(frame.described)), None)

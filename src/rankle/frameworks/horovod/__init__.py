@@ -127,6 +127,8 @@ FRAMEWORK = Framework(
         (Symptom.PEER_LOST, r"Horovod has been shut down"),
         (Symptom.TOLD_TO_STOP, r"Horovod detected that one or more processes exited"),
     ),
+    spinning_libraries=(LIBRARY,),
+    is_launchers_stack=lambda frames: any("/horovod/runner/" in (f.file or "") for f in frames[:1]),
     launchers=(r"horovodrun",),
     rank_variables=(RankVariables("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"),),
     job_variables=("HOROVOD_GLOO_RENDEZVOUS_PORT",),

@@ -110,6 +110,8 @@ FRAMEWORK = Framework(
     interrupts=("Abort",),
     call_of=call_of,
     native_rests=(r"^(epoll|poll)_dispatch$", r"^ucs_event_set_wait$"),
+    rank_libraries=(LIBRARY,),
+    spinning_libraries=(LIBRARY,),
     launchers=(
         r"mpi(exec|run)(\.\w+)?",
         r"hydra_(pmi|bstrap)_proxy",

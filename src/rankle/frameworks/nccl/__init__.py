@@ -1,10 +1,9 @@
 """NCCL, the backend for NVIDIA GPUs."""
 
 import re
-from collections.abc import Sequence
 
 from rankle.knowledge.framework import Backend, Framework, Package, Symptom
-from rankle.model.threads import Call, CallKind, Frame, Thread
+from rankle.model.threads import Call, CallKind, Thread
 
 DATA_TYPES = (
     *("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"),
@@ -31,14 +30,9 @@ def call_of(thread: Thread) -> Call | None:
     return None
 
 
-def waits_for_device(frames: Sequence[Frame]) -> bool:
-    """By name, since the CUDA runtime is often linked into another library."""
-    return any(shape.match(f.function) for f in frames for shape in (_ENTRY, _WAITS_FOR_GPU))
-
-
 FRAMEWORK = Framework(
     before=("mpi",),
-    packages=(Package("nccl", must_agree=True),),
+    packages=(Package("nccl", must_agree=True, library=r"libnccl\.so", banner="NCCL version "),),
     backends=(Backend("nccl"),),
     # `bootstrapRoot` is not here: it ends once every rank has checked in, so it is never idle.
     native_rests=(
@@ -47,6 +41,9 @@ FRAMEWORK = Framework(
         r"^c10d::ProcessGroupNCCL::(watchdogHandler|heartbeatMonitor|\w+::runLoop)\b",
     ),
     device_libraries=(r"^lib(cuda|cudart|nccl|amdhip64|hsa-runtime64|rccl)[.-]",),
+    # By name too, since the CUDA runtime is often linked into another library.
+    device_waits=(_ENTRY.pattern, _WAITS_FOR_GPU.pattern),
+    spinning_libraries=(r"lib(cuda|nccl)\b",),
     # No transports: NCCL's proxy threads spin just as hard in a hang as in a transfer.
     call_of=call_of,
     symptoms=(

@@ -1,8 +1,9 @@
 """Slurm, whose steps can launch ranks."""
 
-from rankle.knowledge.framework import Framework, RankVariables
+from rankle.knowledge.framework import Framework, RankVariables, Scheduler
 
 FRAMEWORK = Framework(
+    schedulers=(Scheduler("slurm", "SLURM_JOB_ID", "SLURMD_NODENAME"),),
     launchers=(r"slurmstepd:?",),
     job_variables=("SLURM_JOB_ID",),
     rank_variables=(

@@ -19,7 +19,7 @@ from rankle.model.record import Record
 from rankle.model.snapshot import Collective
 from rankle.model.threads import Call, CallKind, Frame, Motion, Thread, WaitKind
 
-DISTRIBUTED_PACKAGE = "/torch/distributed/"
+BATCH = "a batch from its data loader"
 C10D = site("distributed_c10d.py")
 SPAWNED = site("torch/multiprocessing/spawn.py", "_wrap")
 SPAWNS = site("torch/multiprocessing/spawn.py", "start_processes")
@@ -28,14 +28,14 @@ LOADER_WORKER = site("torch/utils/data/_utils/worker.py", "_worker_loop")
 AGENT_RENDEZVOUS = site(
     "torch/distributed/elastic/agent/server/api.py", "_rendezvous", "_assign_worker_ranks"
 )
-TORCHRUN = (site("distributed/run.py"), site("distributed/launcher/api.py"))
-JOINS_RANKS = (
+_JOINS_RANKS = (
     site("torch/multiprocessing/spawn.py", "join"),
     site("accelerate/commands/launch.py"),
 )
 WAITS_FOR_BUILD = site("file_baton.py", "wait")
 BUILDS_EXTENSION = site("cpp_extension.py", "_run_ninja_build")
 _DATA_PARALLEL = site("torch/nn/parallel/distributed.py")
+_RUN_ID = "TORCHELASTIC_RUN_ID"
 _BACKWARD = site("torch/autograd/__init__.py", "backward")
 
 _OPERATIONS = {
@@ -160,13 +160,19 @@ FRAMEWORK = Framework(
         ),
     ),
     stack_waits=(
-        StackWait((WAITS_FOR_BATCH,), WaitKind.WORKERS, "a batch from its data loader", depth=6),
+        StackWait((WAITS_FOR_BATCH,), WaitKind.WORKERS, BATCH, depth=6),
         StackWait((WAITS_FOR_BUILD,), WaitKind.POLL, "a lock file"),
     ),
     workers=((LOADER_WORKER, "data-loader worker"),),
     group_label=parallel.mesh_dimension,
     hidden_calls=parallel.HIDDEN_CALLS,
     launcher_waits=(AGENT_RENDEZVOUS,),
+    node_agents=(site("distributed/run.py"), site("distributed/launcher/api.py")),
+    is_launchers_stack=lambda frames: any_at(frames[:2], *_JOINS_RANKS),
+    rank_libraries=(r"libtorch_cpu\.so",),
+    deaf_calls=(site(C10D.file, *_OPERATIONS),),
+    communication_folders=("/torch/distributed/",),
+    inner_folders=("/torch/",),
     python_rests=(
         LOADER_WORKER,
         site("torch/utils/data/_utils/pin_memory.py", "do_one_step", "_pin_memory_loop"),
@@ -198,8 +204,10 @@ FRAMEWORK = Framework(
         r"accelerate(-launch)?",
         r"deepspeed(\.launcher\.launch)?",
     ),
-    rank_variables=(RankVariables("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),),
-    job_variables=("TORCHELASTIC_RUN_ID",),
+    rank_variables=(RankVariables("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", _RUN_ID),),
+    local_rank_variables=("LOCAL_RANK",),
+    rendezvous_variables=(("MASTER_ADDR", "MASTER_PORT"),),
+    job_variables=(_RUN_ID,),
     agreed_settings=("WORLD_SIZE", "TORCH_DISTRIBUTED_DEBUG", "TORCH_DIST_INIT_BARRIER"),
     local_settings=(
         *("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT"),

@@ -41,6 +41,15 @@ def learn(environment: Mapping[str, str], arguments: Sequence[str] = ()) -> None
     _recognise(_as_list(arguments), is_certain=True)
 
 
+def learn_named(data: object) -> None:
+    """From plain data, in which only a key may show that its value is a secret."""
+    if isinstance(data, dict):
+        learn({str(name): value for name, value in data.items() if isinstance(value, str)})
+        data = list(data.values())
+    for item in data if isinstance(data, list | tuple) else ():
+        learn_named(item)
+
+
 def notice(text: str) -> None:
     """Learns from text that is not kept, or not yet."""
     _recognise(text)
@@ -159,10 +168,11 @@ def _with_texts(record: Value, change: Callable[[str], str]) -> Value:
 
     def rebuilt(value: Any) -> Any:
         if isinstance(value, dict):
-            items = {name: visit(item) for name, item in value.items()}
+            items = {visit(name): visit(item) for name, item in value.items()}
             return value if items == value else items
         if isinstance(value, tuple | list):
-            new = value if type(value[0]) is int else type(value)(map(visit, value))
+            are_numbers = type(value[0]) is int and set(map(type, value)) == {int}
+            new = value if are_numbers else type(value)(map(visit, value))
             return value if new == value else new
         # Calls are many. Their readers mask the names in them, which leaves the source lines.
         if isinstance(value, History) and all(visit(c.place) is c.place for c in value.calls):

@@ -11,10 +11,11 @@ from rankle.analysis.job.index import Job
 from rankle.analysis.operations.matcher import compare
 from rankle.analysis.rules.settings import disagreements
 from rankle.collect.describe import bare_process
+from rankle.collect.linux.memory import Unreadable
 from rankle.collect.process.source import with_source
 from rankle.collect.tracking import Tracked, Tracker
-from rankle.frameworks.torch.probe.new_calls import CallReader
 from rankle.model.snapshot import FORMAT_VERSION, Collective, History, Role, Snapshot, State
+from rankle.watch.detect.call_log import CallLog
 
 # Reading a call costs about 20 µs. Past this rate, only each rank's newest calls are read.
 _CALLS_A_SECOND = 120
@@ -29,7 +30,7 @@ _Key = tuple[str, str, int, int]
 @dataclass
 class _Follower:
     tracked: Tracked
-    reader: CallReader = field(default_factory=CallReader)
+    log: CallLog = field(default_factory=CallLog)
     read_up_to: int = 0
     exiting: bool = False
 
@@ -69,9 +70,10 @@ class Comparer:
         return self._followers.setdefault(tracked.member.pid, _Follower(tracked))
 
     def _read(self, tracked: Tracked, most: int) -> int:
-        follower, target = self._follower(tracked), tracked.member.target
+        follower, probes = self._follower(tracked), tracked.member.probes
         follower.read_up_to = tracked.issued
-        calls = follower.reader.read(target, most) if target else []
+        calls = [call for new in probes.new_calls(most) for call in follower.log.add(new)]
+        probes.report_failures(Unreadable)
         for renewals, call in calls:
             # A forked child has a copy of its parent's history.
             if not call.point_to_point and (call.issued_at or 0) >= tracked.born:
@@ -125,20 +127,20 @@ class Comparer:
         self._settings_seen = state
         self._tracker.place()
         joined = [tracked for tracked in ranks if tracked.member.role is Role.RANK]
-        meeting = joined[0].member.claim.rendezvous if joined else ""
+        meeting = joined[0].member.hint.rendezvous if joined else ""
         processes = tuple(
             replace(bare_process(t.member, State.ALIVE), versions=t.versions, settings=t.settings)
             for t in joined
-            if t.member.claim.rendezvous == meeting
+            if t.member.hint.rendezvous == meeting
         )
         return list(disagreements(Job(Snapshot(FORMAT_VERSION, processes))))
 
 
 def _same_job(one: _Follower, its_call: Collective, other: _Follower, call: Collective) -> bool:
-    """A script may run several jobs, side by side or in turn, and torchrun restarts them."""
+    """A script may run several jobs, side by side or in turn, and launchers restart them."""
     first, second = one.tracked, other.tracked
     overlap = (its_call.issued_at or 0) >= second.born and (call.issued_at or 0) >= first.born
-    meetings = first.member.claim.rendezvous, second.member.claim.rendezvous
+    meetings = first.member.hint.rendezvous, second.member.hint.rendezvous
     related = first.member.stat.parent in (second.member.stat.parent, second.member.pid) or (
         second.member.stat.parent == first.member.pid
     )
@@ -148,13 +150,13 @@ def _same_job(one: _Follower, its_call: Collective, other: _Follower, call: Coll
 
 def _may_be_unrelated(sides: _Sides) -> bool:
     """Groups of one name are told apart by counting them, and sampling can miss one."""
-    skipped = any(follower.reader.has_skipped for follower, _ in sides)
-    counts = {follower.reader.renewals(call) for follower, call in sides}
+    skipped = any(follower.log.has_skipped for follower, _ in sides)
+    counts = {follower.log.renewals(call) for follower, call in sides}
     return len(counts) > 1 or (skipped and counts != {0})
 
 
 def _got_past(follower: _Follower, call: Collective) -> bool:
-    return call.finished or follower.exiting or follower.reader.has_gone_past(call)
+    return call.finished or follower.exiting or follower.log.has_gone_past(call)
 
 
 def _snapshot_of(sides: _Sides) -> Snapshot:

@@ -13,8 +13,7 @@ from rankle.collect.linux.deadline import for_each
 from rankle.collect.observe import observe
 from rankle.collect.process.source import with_source
 from rankle.collect.tracking import Tracked, Tracker, out_of_memory_kills
-from rankle.frameworks import mpi
-from rankle.knowledge import cpython
+from rankle.knowledge import catalog, cpython
 from rankle.knowledge.framework import any_at
 from rankle.model.endings import Crash, Ending
 from rankle.model.errors import RankleError
@@ -88,7 +87,7 @@ class Deaths:
                     self._scene = observe([message.pid], 0.05, ceiling=self._tracker.root)
 
     def with_exceptions(self, snapshot: Snapshot) -> Snapshot:
-        """Only a traceback says why a thread is gone, or why mpi4py is finalising after Python."""
+        """Only a traceback says why a thread is gone, or why a library finalises after Python."""
         written = for_each(self._tracebacks_of, snapshot.processes, _READING_SECONDS)
         processes = (
             process if isinstance(each, Exception) else self._with_exception(process, each)
@@ -110,7 +109,8 @@ class Deaths:
         # One that was printed well before the script ended was of an exception that was caught.
         ended_at = time.time() - (time.monotonic() - self._tracker.alive[process.pid].still_since)
         is_last = ended_at - written.at < _SHUTDOWN_SECONDS
-        if main.python or not (main.call and main.call.operation == mpi.FINALIZE and is_last):
+        is_finalising = main.call and main.call.operation in catalog.FINAL_CALLS
+        if main.python or not (is_finalising and is_last):
             return process
         return replace(process, threads=(replace(main, raised=raised), *process.threads[1:]))
 
@@ -140,11 +140,11 @@ class Deaths:
         status = tracked.exit_status()
         would_announce = bool(member.target and member.target.space.libraries(r"_preload\."))
         unannounced = (
-            status is None and account.at is None and member.claim.is_python and not tracked.is_copy
+            status is None and account.at is None and member.hint.is_python and not tracked.is_copy
         )
         account.status = account.status if status is None else status
         account.at = account.at or time.time()
-        if not (member.claim.is_python or member.claim.told or account.status):
+        if not (member.hint.is_python or member.hint.told or account.status):
             return
         self._place()
         recent = account.at - account.tracebacks.at < _MEMORY_SECONDS

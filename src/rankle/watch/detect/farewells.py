@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rankle.collect.discovery.claims import claim_from_environment
 from rankle.collect.discovery.job import STEP_SECONDS, Member
 from rankle.collect.linux.deadline import for_each
 from rankle.collect.linux.procfs import Stat
+from rankle.collect.process.rank_hints import hint_from_environment
 from rankle.collect.tracking import Tracked, Tracker
 from rankle.knowledge import catalog, secrets
 from rankle.watch.process.messages import Message
@@ -37,7 +37,7 @@ def introduce(tracker: Tracker, exits: Sequence[Message], now: float) -> set[int
         parent = leaving.get(above) or tracker.alive.get(above)
         # A launcher's daemon may hand our address to processes that are not our descendants.
         is_ours = parent or above == tracker.root or message.farewell.session == os.getsid(0)
-        says_something = message.number or tracked.member.claim.told
+        says_something = message.number or tracked.member.hint.told
         if is_ours and says_something and not (parent and _is_helper(tracked, parent)):
             tracker.add_leaving(tracked)
             added.add(pid)
@@ -50,7 +50,7 @@ def _read_with_ancestors(tracker: Tracker, pid: int, now: float) -> None:
     """The child of a rank that has not been read yet would be taken for the rank."""
     tracked = tracker.find(pid, now)
     while tracked:
-        if not tracked.member.claim.is_python and now >= tracked.reopen_at:
+        if not tracked.member.hint.is_python and now >= tracked.reopen_at:
             for_each(tracked.reopen, [now], STEP_SECONDS)
         tracked = tracker.alive.get(tracked.member.stat.parent)
 
@@ -68,14 +68,14 @@ def _describe(tracked: Tracked, message: Message) -> None:
     member, farewell = tracked.member, message.farewell
     tracked.reopen_at = math.inf  # A process that is shutting down shows less than is known.
     member.arguments = farewell.arguments or member.arguments
-    if member.claim.joined is None:
-        told = claim_from_environment(farewell.environment)
-        is_news = not member.claim.is_python or (told.told and not member.claim.told)
-        member.claim = replace(told, is_python=True) if is_news else member.claim
+    if member.hint.joined is None:
+        told = hint_from_environment(farewell.environment)
+        is_news = not member.hint.is_python or (told.told and not member.hint.told)
+        member.hint = replace(told, is_python=True) if is_news else member.hint
 
 
 def _is_helper(child: Tracked, parent: Tracked) -> bool:
     """Whether its exit status is its parent's business alone."""
-    claim = parent.member.claim
-    starts_ranks = claim.spawned or catalog.is_launcher(parent.member.arguments)
-    return claim.is_python and not starts_ranks and child.member.claim.told == claim.told
+    hint = parent.member.hint
+    starts_ranks = hint.spawned or catalog.is_launcher(parent.member.arguments)
+    return hint.is_python and not starts_ranks and child.member.hint.told == hint.told

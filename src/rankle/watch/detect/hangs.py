@@ -1,4 +1,4 @@
-"""Decides when a job has been quiet for long enough to look at, and what a look calls for."""
+"""Decides when a job has been quiet for long enough to capture, and what follows."""
 
 import math
 import time
@@ -23,7 +23,7 @@ from rankle.watch.multinode.joint import Joint
 QUIET_SECONDS = 4.0
 _QUIET_BESIDE_COLLECTIVES = 60.0
 _LONGEST_INTERVAL = 60.0
-_LOOK_SECONDS = 0.4
+_CAPTURE_SECONDS = 0.4
 _CONFIRM_SECONDS = {Certainty.PROVEN: 1.0, Certainty.LIKELY: 3.0, Certainty.POSSIBLE: 10.0}
 _STALL_SECONDS = 15.0
 _PACE_ALLOWANCE = 1.5
@@ -55,19 +55,21 @@ class Patience:
     test_runner: int | None = None
 
 
-def overdue(look: Sighting | None, seconds: float, why: str) -> Sighting:
-    """For a job that has to be ended although no look has shown it to be stuck."""
-    if look and look.report.findings:
+def overdue(latest: Sighting | None, seconds: float, why: str) -> Sighting:
+    """For a job that has to be ended although no capture has shown it to be stuck."""
+    if latest and latest.report.findings:
         # It would not end, whatever the reason, and that is no longer an open question.
-        unsure = look.report.verdict is Verdict.INCONCLUSIVE
+        unsure = latest.report.verdict is Verdict.INCONCLUSIVE
         return (
-            Sighting(look.snapshot, replace(look.report, verdict=Verdict.STALL)) if unsure else look
+            Sighting(latest.snapshot, replace(latest.report, verdict=Verdict.STALL))
+            if unsure
+            else latest
         )
-    snapshot = look.snapshot if look else Snapshot(FORMAT_VERSION)
+    snapshot = latest.snapshot if latest else Snapshot(FORMAT_VERSION)
     headline = f"the job had not ended after {duration(seconds)}; {why}"
     advice = "look for a loop that never ends, or allow more time with --timeout"
     finding = Finding("never-ended", headline, Certainty.POSSIBLE, (), (), (), (), advice)
-    stacks = look.report.stacks if look else ()
+    stacks = latest.report.stacks if latest else ()
     report = Report(SCHEMA_VERSION, Verdict.STALL, headline, (finding,), stacks=stacks)
     return Sighting(snapshot, report)
 
@@ -88,7 +90,7 @@ class Hangs:
         complete: Callable[[Snapshot], Snapshot],
         joint: Joint | None,
     ) -> None:
-        """`complete` adds to a look what was heard of the job before."""
+        """`complete` adds to a capture what was heard of the job before."""
         self._tracker, self._timeout, self._complete = tracker, patience.timeout, complete
         self._patience = min(patience.quiet, patience.timeout or patience.quiet)
         self._owns_job, self._test_runner = patience.owns_job, patience.test_runner
@@ -96,11 +98,11 @@ class Hangs:
         self._advanced_at = -_QUIET_BESIDE_COLLECTIVES
         self._longest_pause = 0.0
         self._joint, self._deferred_at = joint, -math.inf
-        self._looked_at: set[tuple[int, float]] = set()
-        self._interval = self._next_look = 0.0
+        self._captured: set[tuple[int, float]] = set()
+        self._interval = self._next_capture = 0.0
         self._suspicion: Hashable = None
         self.latest: Sighting | None = None
-        """The last look, for as long as nothing has moved since."""
+        """The last capture, for as long as nothing has moved since."""
 
     def _since(self, tracked: Tracked) -> float:
         """A loop that keeps to one function is progress, unless the user has set a limit."""
@@ -128,23 +130,23 @@ class Hangs:
         flowing = pause < self._patience or (someone_goes_on and pause < usual)
         quiet = self._quiet(now, _QUIET_BESIDE_COLLECTIVES if flowing else self._patience)
         spells = {(tracked.member.pid, self._since(tracked)) for tracked in quiet}
-        if not spells & self._looked_at:
+        if not spells & self._captured:
             self.latest = self._suspicion = None
-        if not quiet or (spells <= self._looked_at and now < self._next_look):
+        if not quiet or (spells <= self._captured and now < self._next_capture):
             return None
-        # The node that called the last meeting goes on looking, for all, while nothing changes.
+        # The node that called the last meeting goes on capturing, for all, while nothing changes.
         is_known = max(map(self._since, quiet)) <= self._deferred_at
         if is_known and now - self._deferred_at < _DEFERRAL_SECONDS:
             return None
-        is_again = spells <= self._looked_at
+        is_again = spells <= self._captured
         self._interval = self._interval * 2 if is_again else QUIET_SECONDS * self._scale
-        self._looked_at = spells
+        self._captured = spells
         quiet_for = now - min(map(self._since, quiet))
         quiet_for = quiet_for if flowing else min(quiet_for, pause)
         limits = (_STALL_SECONDS, LATE_RANK_SECONDS, self._timeout or 0)
         marks = [limit - quiet_for for limit in limits if limit > quiet_for]
-        self._next_look = now + min([self._interval, _LONGEST_INTERVAL, *marks])
-        if (sighting := self._look(quiet, may_pause=not flowing, quiet_for=quiet_for)) is None:
+        self._next_capture = now + min([self._interval, _LONGEST_INTERVAL, *marks])
+        if (sighting := self._capture(quiet, may_pause=not flowing, quiet_for=quiet_for)) is None:
             return None
         self.latest = sighting
         return self._judge(sighting, now, quiet_for)
@@ -159,11 +161,11 @@ class Hangs:
             return Sighting(snapshot, report, should_end=True)
         hopeless = next((each for each in report.findings if self._ends(report, each)), None)
         if first := hopeless or (report.verdict is Verdict.DEADLOCK and report.findings[0]):
-            # A thread that spins is at another native line at each look.
+            # A thread that spins is at another native line in each capture.
             lines = tuple(place for place in first.places if (place.file or "").endswith(".py"))
             self._suspicion = identity(report), lines, bool(hopeless)
             if suspicion != self._suspicion:
-                self._next_look = now + _CONFIRM_SECONDS[first.certainty] * self._scale
+                self._next_capture = now + _CONFIRM_SECONDS[first.certainty] * self._scale
                 return None
             return Sighting(snapshot, report, bool(hopeless) and not _works_on(snapshot))
         telling = any(map(_is_telling, report.findings))
@@ -177,12 +179,12 @@ class Hangs:
         may_be_late = Escape.STRANGER in finding.escapes
         return finding.permanent or (self._owns_job and is_deadlock and not may_be_late)
 
-    def last_look(self, now: float) -> Sighting | None:
+    def last_capture(self, now: float) -> Sighting | None:
         """For a job that is about to be ended. None if it is moving."""
         quiet = self._quiet(now, 1.5) if now - self._advanced_at >= 1.5 else []
         if not quiet:
             return self.latest
-        sighting = self._look(quiet, may_pause=True)
+        sighting = self._capture(quiet, may_pause=True)
         # If the signal went to every process, those that are left no longer show the hang.
         whole = sighting and {t.member.pid for t in quiet} <= {
             process.pid for process in sighting.snapshot.processes if process.threads
@@ -191,11 +193,11 @@ class Hangs:
             return self.latest
         return sighting if sighting and sighting.report.verdict is not Verdict.HEALTHY else None
 
-    def look_now(self) -> Sighting | None:
+    def capture_now(self) -> Sighting | None:
         alive = list(self._tracker.alive.values())
-        return self._look(alive, may_pause=True) if alive else None
+        return self._capture(alive, may_pause=True) if alive else None
 
-    def look_for_another_node(self) -> Snapshot:
+    def capture_for_another_node(self) -> Snapshot:
         now = self._deferred_at = time.monotonic()
         alive, flowing = (
             list(self._tracker.alive.values()),
@@ -204,7 +206,7 @@ class Hangs:
         own = self._observe(alive, may_pause=not flowing) if alive else None
         return own or Snapshot(FORMAT_VERSION)
 
-    def _look(
+    def _capture(
         self, quiet: list[Tracked], *, may_pause: bool, quiet_for: float = 0
     ) -> Sighting | None:
         snapshot = self._observe(quiet, may_pause=may_pause)
@@ -213,9 +215,9 @@ class Hangs:
         return sighting_of(replace(snapshot, quiet_for=round(quiet_for, 1))) if snapshot else None
 
     def _observe(self, quiet: list[Tracked], *, may_pause: bool) -> Snapshot | None:
-        # A command may hold several jobs at once. Then the one that is quiet is looked at.
+        # A command may hold several jobs at once. Then the one that is quiet is captured.
         newest = max(quiet, key=self._since)
-        seconds, root = _LOOK_SECONDS * max(0.4, self._scale), self._tracker.root
+        seconds, root = _CAPTURE_SECONDS * max(0.4, self._scale), self._tracker.root
         alone = self._joint is not None and self._joint.expects_others
         for pids in (self._tracker.tops(), [newest.member.pid]):
             try:
@@ -227,7 +229,7 @@ class Hangs:
 
 
 def _waits_for_us(snapshot: Snapshot) -> bool:
-    """A process that ends during a look is held until that is over. A hunt pauses threads."""
+    """A process that ends during a capture is held until that is over. A hunt pauses threads."""
     stacks = (thread.native for process in snapshot.processes for thread in process.threads)
     return any(map(preloads.holds, stacks))
 

@@ -31,7 +31,7 @@ class Monitor:
         on_end: Callable[[Tracked], None] | None = None,
         shared_folder: str | None = None,
     ) -> None:
-        """With `shared_folder`, a look takes in the job's other nodes."""
+        """With `shared_folder`, a capture takes in the job's other nodes."""
         self._on_crash, self._on_end = on_crash, on_end
         self.tracker = Tracker(root)
         self.deaths = Deaths(self.tracker)

@@ -15,10 +15,11 @@ from rankle.cluster.condensing import condensed
 from rankle.cluster.grouping import jobs_among
 from rankle.cluster.merging import merged
 from rankle.cluster.parts import PROTOCOL, from_bytes, to_bytes
-from rankle.collect.discovery.claims import claim_from_environment
 from rankle.collect.discovery.job import outline
 from rankle.collect.discovery.survey import piece_of
+from rankle.collect.process.rank_hints import hint_from_environment
 from rankle.collect.tracking import Tracker
+from rankle.knowledge import catalog
 from rankle.model.errors import RankleError
 from rankle.model.pieces import Piece
 from rankle.model.record import Record
@@ -65,7 +66,7 @@ class Joint:
     def __init__(self, tracker: Tracker, folder: str) -> None:
         self._tracker, self._folder = tracker, Path(folder).absolute()
         self._id = os.urandom(8).hex()
-        self._claims: object = None
+        self._hints: object = None
         self._piece: Piece | None = None
         """Set only if the job has ranks that are not this watcher's."""
         self._led: Meeting | None = None
@@ -88,12 +89,12 @@ class Joint:
     def refresh(self) -> None:
         """Learns which job this is, and keeps that once its ranks have gone."""
         alive = [each.member for each in self._tracker.alive.values() if not each.is_copy]
-        claims = [(member.pid, member.claim) for member in alive]
-        if claims == self._claims or not any(member.claim.size for member in alive):
+        hints = [(member.pid, member.hint) for member in alive]
+        if hints == self._hints or not any(member.hint.size for member in alive):
             return
-        self._claims = claims
+        self._hints = hints
         size = self._tracker.place()
-        # A script that srun starts has a task's number, and is no rank.
+        # A script that a scheduler starts has a task's number, and is no rank.
         members = [member for member in alive if member.stat.name not in _SHELLS]
         if not members or not (piece := piece_of(members)).ranks:
             return
@@ -103,7 +104,7 @@ class Joint:
                 piece, ranks=ranks, connections=piece.connections or self._piece.connections
             )
         here = outline({member.pid: member for member in alive}, size)
-        is_a_task = (claim_from_environment(os.environ).size or 1) > 1
+        is_a_task = (hint_from_environment(os.environ).size or 1) > 1
         lacks_ranks = len(piece.ranks) < (piece.size or 0)
         self._piece = piece if lacks_ranks and (is_a_task or not here.single_host) else None
 
@@ -140,14 +141,14 @@ class Joint:
         if meeting:
             meeting.close()
 
-    def attend(self, look: Callable[[], Snapshot]) -> Notice | None:
+    def attend(self, capture: Callable[[], Snapshot]) -> Notice | None:
         """Takes part in a meeting that another watcher of this job has called, if there is one."""
         for meeting in Meeting.under_way(self._folder) if self._piece else ():
             call = meeting.read("call")
             if call and self._piece and call not in self._seen and self._is_ours(call, self._piece):
                 self._seen, self._was_answered = {call}, True
                 meeting.write(f"{self._id}.coming", b".")
-                share = to_bytes(self._share(look(), self._piece))
+                share = to_bytes(self._share(capture(), self._piece))
                 if not meeting.write(f"{self._id}.share", share):
                     meeting.remove(f"{self._id}.coming")  # So that the leader does not wait.
                     return None
@@ -180,7 +181,7 @@ class Joint:
         return call.leader != self._id and apart and len(jobs_among(pieces)) == 1
 
     def _share(self, own: Snapshot, piece: Piece) -> _Share:
-        node = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
+        node = catalog.node_name(os.environ) or socket.gethostname()
         processes = tuple(p for p in own.processes if p.rank is None or p.rank in piece.ranks)
         launched = tuple(sorted({*own.launched, *piece.ranks}))
         own = replace(own, processes=processes, launched=launched, world_size=piece.size)
@@ -211,7 +212,7 @@ class Joint:
 
 def _meeting_name(piece: Piece) -> str:
     """Equal on all nodes, even if they know the rendezvous host by different names."""
-    words = piece.rendezvous.rpartition(":")[2] or piece.program, os.environ.get("SLURM_JOB_ID")
+    words = piece.rendezvous.rpartition(":")[2] or piece.program, catalog.allocation(os.environ)
     return hashlib.sha256(repr(words).encode()).hexdigest()[:16]
 
 

@@ -22,17 +22,17 @@ def end_job(tracker: Tracker) -> None:
     """Ends all that is tracked, with no more noise in the log than tidying up takes."""
     alive = tracker.alive.items()
     launchers = [pid for pid, each in alive if catalog.is_launcher(each.member.arguments)]
-    # torchrun answers SIGTERM, and the loss of a rank, with a traceback. All it started is here.
-    for pid, answer in zip(launchers, for_each(_is_torchrun, launchers, 1.0), strict=True):
+    # An agent answers SIGTERM, and the loss of a rank, with a traceback. All it started is here.
+    for pid, answer in zip(launchers, for_each(_is_node_agent, launchers, 1.0), strict=True):
         if answer is True:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
     end_descendants(tracker.root, tidying=launchers)
 
 
-def _is_torchrun(pid: int) -> bool:
+def _is_node_agent(pid: int) -> bool:
     threads = Target(pid).python_threads(main_only=True)
-    return catalog.is_torchrun([frame.described for each in threads for frame in each.frames])
+    return catalog.is_node_agent([frame.described for each in threads for frame in each.frames])
 
 
 def end_descendants(

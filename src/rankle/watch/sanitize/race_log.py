@@ -22,9 +22,9 @@ class RaceLog:
         member = tracked.member
         if member.rank is not None:
             self._ranks[member.pid] = member.rank
-        elif member.claim.told and not member.claim.spawned:
+        elif member.hint.told and not member.hint.spawned:
             # A brief process may end before it is placed among the others.
-            self._ranks.setdefault(member.pid, member.claim.told[1])
+            self._ranks.setdefault(member.pid, member.hint.told[1])
 
     def first_race_is_in(self) -> bool:
         """True once. A long job should not have to end before its user hears of a race."""

@@ -9,6 +9,7 @@ from rankle.collect.process.sampling import Watch, WatchedThread
 from rankle.frameworks import mpi
 from rankle.frameworks.mpi.probe.communicators import Communicator, Communicators, is_communicator
 from rankle.frameworks.mpi.probe.requests import awaited_requests
+from rankle.frameworks.mpi.probe.traffic import Traffic
 from rankle.knowledge.framework import any_named
 from rankle.model.threads import Call, CallKind, Motion, Thread
 
@@ -18,12 +19,19 @@ _ROOT_BY_DEFAULT = _SEND_TAG_BY_DEFAULT = 0
 
 
 class MpiCalls:
-    def __init__(self, watch: Watch, rank: int) -> None:
-        self._watch = watch
+    def __init__(self, watch: Watch, traffic: Traffic | None, rank: int) -> None:
+        self._watch, self._traffic = watch, traffic
         self._communicators = Communicators(watch.target, rank)
 
-    def described(self, watched: WatchedThread, thread: Thread, call: Call) -> Thread:
-        traffic, state = self._watch.traffic, watched.state
+    def described(self, thread: Thread) -> Thread:
+        watched, call = self._watch.threads[thread.tid], thread.call
+        # A library's own threads use MPI in ways that only that library's module knows.
+        if call and (thread.python or thread.tid == watched.pid) and call == mpi.call_of(thread):
+            return self._in_call(watched, thread, call)
+        return replace(thread, traffic=True) if self._is_between_calls(watched) else thread
+
+    def _in_call(self, watched: WatchedThread, thread: Thread, call: Call) -> Thread:
+        traffic, state = self._traffic, watched.state
         copying = any_named(thread.native[:2], mpi.COPIES_FROM_PEER)
         flows = copying or bool(traffic and traffic.seen)
         call, motion = replace(call, library="mpi"), thread.motion
@@ -35,9 +43,9 @@ class MpiCalls:
                 motion = Motion.LOOPING
         return replace(thread, call=call, motion=motion, traffic=flows)
 
-    def is_between_calls(self, watched: WatchedThread) -> bool:
+    def _is_between_calls(self, watched: WatchedThread) -> bool:
         """Whether a thread that was caught outside MPI is in the middle of an exchange."""
-        traffic, frames = self._watch.traffic, watched.state.frames if watched.state else []
+        traffic, frames = self._traffic, watched.state.frames if watched.state else []
         if not (traffic and traffic.in_shared_memory and frames) or watched.motion is Motion.STILL:
             return False
         mentions_call = any(frame.code.names & mpi.CALL_NAMES for frame in frames)

@@ -19,7 +19,7 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 _PRESENT = 1 << 63
 _LARGEST_CHANNEL = 1 << 30
 _MOST_BYTES = 32 << 20
-_GIL_LOOKS = 100
+_GIL_SAMPLES = 100
 
 
 class Traffic:
@@ -42,7 +42,7 @@ class Traffic:
     def sample(self) -> None:
         with contextlib.suppress(OSError, Unreadable):
             if interpreter := self._target.interpreter:
-                self.gil_holders.update(interpreter.gil_holder_now() for _ in range(_GIL_LOOKS))
+                self.gil_holders.update(interpreter.gil_holder_now() for _ in range(_GIL_SAMPLES))
             self._counts.add(self._bytes_moved())
             if not self.in_shared_memory:
                 self._checksums.add(self._checksum())

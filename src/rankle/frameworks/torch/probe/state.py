@@ -1,5 +1,6 @@
 """What torch.distributed keeps in Python, and the recorder lacks: groups, peers, rendezvous."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Sequence
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from rankle.collect.cpython.interpreter import LiveFrame, ThreadState
 from rankle.collect.cpython.objects import Object
 from rankle.collect.linux.memory import Unreadable
+from rankle.collect.process.rank_hints import RankHint, own_frames
 from rankle.collect.process.target import Target
 from rankle.frameworks import torch
 from rankle.frameworks.torch import parallel as torch_parallel
@@ -26,12 +28,12 @@ class TorchState:
         self._globals = module.attributes() if module else {}
         names = {group.address: name.text() for group, name in self._table("_pg_names")}
         self._groups: dict[int, Group] = {}
-        self.rank: int | None = None
+        self._rank: int | None = None
         for group, members in self._table("_pg_group_ranks"):
             ranks = tuple(rank.integer() or 0 for rank, _ in members.entries())
             index, description = _identity(group, len(ranks))
             if not self._groups:
-                self.rank, description = index, ""
+                self._rank, description = index, ""
             name = names.get(group.address, "") if self._groups else DEFAULT_GROUP
             self._groups[group.address] = Group(name, ranks, description)
 
@@ -50,10 +52,27 @@ class TorchState:
             count = world.attribute("_group_count")
         return count.integer() if count else None
 
-    @property
-    def init_method(self) -> str:
-        method = self._globals.get("_default_pg_init_method")
-        return method.text() if method else ""
+    def rank_hint(self, hint: RankHint, threads: Sequence[ThreadState]) -> RankHint:
+        given = self._globals.get("_default_pg_init_method")
+        joined, method = self._rank, given.text() if given else ""
+        size = len(self.groups[0].members) if self._groups else None
+        index, spawned = hint.index, hint.spawned
+        for thread in threads:
+            if not self._groups and (joining := _rendezvous_arguments(thread.frames)):
+                joined, size, method = joining
+            for frame in own_frames(thread):
+                if torch.SPAWNED.matches(frame.described):
+                    index = frame.local("i").integer()
+                elif torch.SPAWNS.matches(frame.described):
+                    spawned = frame.local("nprocs").integer() or 0
+        return dataclasses.replace(
+            hint,
+            joined=hint.joined if joined is None else joined,
+            index=index,
+            size=size or hint.size,
+            spawned=spawned,
+            rendezvous=hint.rendezvous if method in ("", "env://") else method.partition("?")[0],
+        )
 
     def detail(self, call: Call, frames: Sequence[LiveFrame]) -> Call:
         """Adds the arguments of the call that the thread is inside."""
@@ -134,7 +153,7 @@ def microbatches(threads: Iterable[ThreadState]) -> int | None:
     return next(filter(None, counts), None)
 
 
-def rendezvous_arguments(frames: Sequence[LiveFrame]) -> tuple[int | None, int | None, str]:
+def _rendezvous_arguments(frames: Sequence[LiveFrame]) -> tuple[int, int, str] | None:
     """The rank, world size and address of a process that is inside `init_process_group`."""
     inside: list[LiveFrame] = []
     for frame in frames:
@@ -142,10 +161,10 @@ def rendezvous_arguments(frames: Sequence[LiveFrame]) -> tuple[int | None, int |
         if torch.C10D.matches(frame.described) and frame.code.name == "init_process_group":
             break
     else:
-        return None, None, ""
+        return None
     # The outermost frame holds -1 until the inner ones have read the environment.
     for frame in reversed(inside):
         rank, size = frame.local("rank").integer(), frame.local("world_size").integer()
         if rank is not None and size is not None and 0 <= rank < size:
             return rank, size, inside[-1].local("init_method").text()
-    return None, None, ""
+    return None

@@ -12,8 +12,10 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from rankle.collect.linux.memory import Memory, Unreadable
+from rankle.collect.process.probe import Inspection, Probe
+from rankle.frameworks.torch.probe.state import TorchState
 from rankle.model.snapshot import Group
-from rankle.model.threads import Call
+from rankle.model.threads import Call, Motion, Thread
 
 _BUFFER_WORDS, _CONTEXT_WORDS, _PAIR_WORDS = 24, 12, 96
 # A node of libstdc++'s unordered_map<uint64_t, deque>: next, key, then the deque's fields.
@@ -22,7 +24,21 @@ _DEQUE_BLOCK = 512
 _MOST_TAGS = 256
 
 
-def with_peer(call: Call, memory: Memory, futex: int, rank: int, groups: Sequence[Group]) -> Call:
+class GlooProbe(Probe):
+    def describe_thread(self, thread: Thread, inspection: Inspection) -> Thread:
+        call, watch, rank = thread.call, inspection.watch, inspection.rank
+        if not (call and call.operation in ("isend", "irecv") and watch and rank is not None):
+            return thread
+        if thread.motion is not Motion.STILL or not (syscall := watch.threads[thread.tid].syscall):
+            return thread
+        futex, groups = next(iter(syscall.arguments), 0), TorchState(self.target).groups
+        return replace(thread, call=_with_peer(call, self.target.memory, futex, rank, groups))
+
+
+PROBE = GlooProbe
+
+
+def _with_peer(call: Call, memory: Memory, futex: int, rank: int, groups: Sequence[Group]) -> Call:
     buffer = range(futex - 8 * _BUFFER_WORDS, futex)
     answers = {
         (group.members[index], tag): group
