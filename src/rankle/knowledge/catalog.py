@@ -18,6 +18,7 @@ from rankle.knowledge.framework import (
     HiddenCall,
     Package,
     PythonSite,
+    RankVariables,
     Scheduler,
     StackWait,
     Stepper,
@@ -51,6 +52,7 @@ ONE_RANK_MARKS: tuple[tuple[PythonSite, str], ...]
 LAUNCHER_WAITS: tuple[PythonSite, ...]
 FINAL_CALLS: set[str]
 INTERRUPTS: set[str]
+RANK_VARIABLES: tuple[RankVariables, ...]
 AGREED_SETTINGS: tuple[str, ...]
 SETTINGS: tuple[str, ...]
 
@@ -67,6 +69,7 @@ if not TYPE_CHECKING:
                 LAUNCHER_WAITS=known().launcher_waits,
                 FINAL_CALLS=set(known().final_calls),
                 INTERRUPTS=set(known().interrupts),
+                RANK_VARIABLES=known().rank_variables,
                 AGREED_SETTINGS=known().agreed_settings,
                 SETTINGS=known().agreed_settings + known().local_settings,
             )

@@ -74,7 +74,7 @@ def hint_from_environment(environment: Mapping[str, str]) -> RankHint:
     index = next((each for each in indices if each is not None), None)
     mark = " ".join(environment.get(name, "") for name in known.job_variables).strip()
     hint = RankHint(index=index, rendezvous=next(addresses, ""), mark=secrets.excerpt(mark, 200))
-    for names in known.rank_variables:
+    for names in catalog.RANK_VARIABLES:
         if (rank := _number(environment, names.rank)) is None:
             continue
         size, local_size = _number(environment, names.size), _number(environment, names.local_size)
