@@ -35,9 +35,9 @@ def failure_of(answer, backend="mpi"):
 )
 def test_saved_snapshot_explains_as_the_search_did(tmp_path, answer, signature, headline, fact):
     failure = failure_of(answer)
-    (tmp_path / "saved.rankle").write_bytes(encode_snapshot(failure.sighting.snapshot))
+    (tmp_path / "saved.rankle").write_bytes(encode_snapshot(failure.diagnosis.snapshot))
     report = rankle.diagnose(rankle.load(tmp_path / "saved.rankle"))
-    assert report == failure.sighting.report
+    assert report == failure.diagnosis.report
     [finding] = report.findings
     assert (report.verdict, failure.signature) == ("failure", signature)
     assert finding.code == signature.split()[0]
@@ -47,7 +47,7 @@ def test_saved_snapshot_explains_as_the_search_did(tmp_path, answer, signature, 
 def test_reproducers_own_exception_gives_only_the_place():
     ending = Ending(1.0, raised=Raised("AssertionError", "", at(7)))
     ranks = (Process(n + 1, rank=n, state=State.EXITED, ending=ending) for n in range(2))
-    snapshot = replace(job(*ranks), events=failure_of(WRONG).sighting.snapshot.events)
+    snapshot = replace(job(*ranks), events=failure_of(WRONG).diagnosis.snapshot.events)
     [finding] = rankle.diagnose(snapshot).findings
     assert finding.code == "wrong-result"
     assert [(place.line, place.ranks) for place in finding.places] == [(7, (0, 1))]

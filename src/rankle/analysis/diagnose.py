@@ -44,7 +44,7 @@ def diagnose(snapshot: Snapshot) -> Report:
         verdict=verdict,
         summary=summary,
         findings=tuple(fault.finding() for fault in faults),
-        gaps=(*snapshot.gaps, *dict.fromkeys(gaps), *_missing_ranks(job, faults)),
+        gaps=(*dict.fromkeys((*snapshot.gaps, *gaps)), *_missing_ranks(job, faults)),
         notes=(*disagreements(job), *notes),
         stacks=merged_stacks(job, graph, set(faults[0].culprits if faults else ())),
         warnings=tuple(fault.finding() for fault in ordered[len(faults) :]),

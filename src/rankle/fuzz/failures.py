@@ -16,7 +16,7 @@ from rankle.model.events import Event
 from rankle.model.report import Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Role, Snapshot
 from rankle.reruns.signatures import signature
-from rankle.watch.detect.hangs import Sighting, sighting_of
+from rankle.watch.detect.hangs import Diagnosis, diagnosis_of
 
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
 _LONGEST_MESSAGE = 200
@@ -41,7 +41,7 @@ class Answer(msgspec.Struct):
 @dataclass(frozen=True)
 class Failure:
     signature: str
-    sighting: Sighting
+    diagnosis: Diagnosis
     operation: Operation | None = None
     """The one at which it showed, if that is known."""
     error: str = ""
@@ -61,11 +61,11 @@ def from_answers(answers: Mapping[int, Answer], lines: Lines, backend: Backend) 
     error = answer.message if answer.error else ""
     kind = BACKEND_ERROR_EVENT if error else WRONG_RESULT_EVENT
     event = Event(kind, error or answer.text, rank=rank, fields={"call": operation.call})
-    sighting = sighting_of(Snapshot(FORMAT_VERSION, events=(event,)))
-    code, gist = sighting.report.findings[0].code, _NUMBERS.sub("N", error)[:80]
+    diagnosis = diagnosis_of(Snapshot(FORMAT_VERSION, events=(event,)))
+    code, gist = diagnosis.report.findings[0].code, _NUMBERS.sub("N", error)[:80]
     return Failure(
         f"{code} {operation.call} {gist}".strip(),
-        sighting,
+        diagnosis,
         operation,
         error,
         is_refusal=any(re.search(pattern, error, re.IGNORECASE) for pattern in backend.refusals),
@@ -73,20 +73,20 @@ def from_answers(answers: Mapping[int, Answer], lines: Lines, backend: Backend) 
     )
 
 
-def from_sighting(sighting: Sighting, lines: Lines) -> Failure:
-    first = sighting.report.findings[0]
-    if sighting.report.verdict is Verdict.FAILURE:
-        return Failure(signature(sighting.snapshot, first), sighting)
+def from_diagnosis(diagnosis: Diagnosis, lines: Lines) -> Failure:
+    first = diagnosis.report.findings[0]
+    if diagnosis.report.verdict is Verdict.FAILURE:
+        return Failure(signature(diagnosis.snapshot, first), diagnosis)
     if first.code == GIL_DEADLOCK.name:
         # It is within one rank, and strikes whichever call is being waited for.
-        return Failure(first.code, sighting)
+        return Failure(first.code, diagnosis)
     stuck = [
         (frame.line, process.rank)
-        for process in sighting.snapshot.processes
+        for process in diagnosis.snapshot.processes
         if process.role is Role.RANK and process.rank is not None
         for thread in process.threads[:1]
         for frame in thread.python
         if frame.file == PROGRAM and frame.line and frame.line <= len(lines.get(process.rank, ()))
     ]
     operation = lines[min(stuck)[1]][min(stuck)[0] - 1] if stuck else None
-    return Failure(f"hang {operation.call if operation else ''}".strip(), sighting, operation)
+    return Failure(f"hang {operation.call if operation else ''}".strip(), diagnosis, operation)

@@ -15,7 +15,7 @@ import msgspec
 
 from rankle.fuzz import source, worker
 from rankle.fuzz.adapter import Backend
-from rankle.fuzz.failures import Answer, Failure, Lines, from_answers, from_sighting
+from rankle.fuzz.failures import Answer, Failure, Lines, from_answers, from_diagnosis
 from rankle.fuzz.generator import groups_of
 from rankle.fuzz.programs import Operation, Program
 from rankle.knowledge import secrets
@@ -23,7 +23,7 @@ from rankle.model.errors import RankleError
 from rankle.model.report import Verdict
 from rankle.model.wording import duration
 from rankle.reruns.supervised import Supervised
-from rankle.watch.detect.hangs import Patience, Sighting, overdue
+from rankle.watch.detect.hangs import Diagnosis, Patience, overdue
 from rankle.watch.process.guard import Stop
 
 HANG_SECONDS = 10.0
@@ -109,7 +109,7 @@ class Ranks:
         if has_died or not failure:
             why = f"the slowest program before it took {duration(self._slowest)}"
             seen = overdue(outcome or job.look(), time.monotonic() - began, why)
-            failure = from_sighting(seen, order.lines)
+            failure = from_diagnosis(seen, order.lines)
         self.output = job.tail()
         # Ranks that all got to the end, or all refused a lone call, have nothing left in flight.
         is_alone = len(order.program.operations) == 1
@@ -123,7 +123,7 @@ class Ranks:
 
     def _collect(
         self, job: Supervised, give_up: float
-    ) -> tuple[dict[int, Answer], Sighting | None]:
+    ) -> tuple[dict[int, Answer], Diagnosis | None]:
         """Each rank's answer, until all are in, the job is seen to fail, or it is too late."""
         answers: dict[int, Answer] = {}
         silent = {link: rank for rank, link in enumerate(self._links)}
@@ -198,7 +198,7 @@ def _read_line(link: socket.socket) -> bytes:
     return line if line.endswith(b"\n") else b""
 
 
-def _why_not_started(backend: Backend, outcome: Sighting, output: bytes) -> str:
+def _why_not_started(backend: Backend, outcome: Diagnosis, output: bytes) -> str:
     lines = output.decode(errors="replace").strip().splitlines()
     # A launcher's own complaints follow the one that matters.
     last = next((line for line in lines if "error" in line.lower()), "".join(lines[-1:]))

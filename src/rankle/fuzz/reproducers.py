@@ -8,12 +8,12 @@ from pathlib import Path
 
 from rankle.fuzz import source
 from rankle.fuzz.adapter import Backend
-from rankle.fuzz.failures import Failure, from_sighting
+from rankle.fuzz.failures import Failure, from_diagnosis
 from rankle.fuzz.programs import Program
 from rankle.fuzz.ranks import HANG_SECONDS, supervise
 from rankle.model.report import Verdict
 from rankle.storage.files import WriteError, write_file
-from rankle.watch.detect.hangs import Patience, Sighting
+from rankle.watch.detect.hangs import Diagnosis, Patience
 from rankle.watch.process.guard import Stop
 
 _RUNS = 5
@@ -35,7 +35,7 @@ class Found:
     runs: int = 0
     """Of the script, as is `failures`."""
     failures: int = 0
-    diagnosis: Sighting | None = None
+    diagnosis: Diagnosis | None = None
     """Of the script's first failure, which points at the script's own lines."""
 
     @property
@@ -92,7 +92,7 @@ def measure(found: Found, backend: Backend, start_seconds: float, stop: Stop) ->
         found.diagnosis = found.diagnosis or outcome
 
 
-def _run(found: Found, backend: Backend, start_seconds: float, stop: Stop) -> Sighting | None:
+def _run(found: Found, backend: Backend, start_seconds: float, stop: Stop) -> Diagnosis | None:
     """The diagnosis, if the script failed in the same way."""
     limit = 3 * (start_seconds + HANG_SECONDS)
     with supervise(backend, found.script, Patience(HANG_SECONDS / 2)) as job:
@@ -107,8 +107,8 @@ def _run(found: Found, backend: Backend, start_seconds: float, stop: Stop) -> Si
         is_same = b", in check" in output and b"AssertionError" in output
     elif first.error:
         is_same = verdict is Verdict.FAILURE
-    elif first.sighting.report.verdict is Verdict.FAILURE:
-        is_same = from_sighting(outcome, {}).signature == first.signature
+    elif first.diagnosis.report.verdict is Verdict.FAILURE:
+        is_same = from_diagnosis(outcome, {}).signature == first.signature
     else:
         is_same = verdict is not Verdict.FAILURE
     found.output = output if is_same and not found.diagnosis else found.output

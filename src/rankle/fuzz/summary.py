@@ -12,7 +12,7 @@ from rankle.model.searches import FuzzFinding, FuzzReport, Skipped
 from rankle.model.snapshot import Gap
 from rankle.reruns.rates import rate_of
 from rankle.storage.files import remove_empty
-from rankle.watch.detect.hangs import Sighting, sighting_of
+from rankle.watch.detect.hangs import Diagnosis, diagnosis_of
 from rankle.watch.incidents import write_incident
 
 
@@ -61,17 +61,17 @@ def _gaps(search: Search) -> Iterator[Gap]:
         yield Gap("the search", "it ended before its first program", "give it more --seconds")
 
 
-def _diagnosis(found: Found) -> Sighting:
-    own, script = found.failure.sighting, found.diagnosis
+def _diagnosis(found: Found) -> Diagnosis:
+    own, script = found.failure.diagnosis, found.diagnosis
     if script is None:
         # The ranks' own loop is no place to look.
         places = tuple(p for p in own.report.findings[0].places if p.function != serve.__name__)
         finding = replace(own.report.findings[0], places=places)
-        return Sighting(own.snapshot, replace(own.report, findings=(finding,)))
+        return Diagnosis(own.snapshot, replace(own.report, findings=(finding,)))
     if not (found.failure.is_wrong_result or found.failure.error):
         return script
     # To the watcher, a wrong result is only a failed assertion. It does know the script's line.
-    return sighting_of(replace(script.snapshot, events=own.snapshot.events))
+    return diagnosis_of(replace(script.snapshot, events=own.snapshot.events))
 
 
 def _finding(found: Found, search: Search) -> FuzzFinding:

@@ -58,7 +58,7 @@ class Board:
         self._path.unlink(missing_ok=True)
         with self._path.open("wb", buffering=0) as file:
             file.truncate(_TEXT_AT + _TEXT_BYTES)
-            names = "\0".join(variables.rank for variables in catalog.RANK_VARIABLES)
+            names = "\0".join(variables.rank for variables in catalog.known().rank_variables)
             os.pwrite(file.fileno(), names.encode(), _TEXT_AT)
             taken: set[int] = set()
             for pause in plan.pauses:

@@ -15,7 +15,7 @@ from rankle.model.report import Verdict
 from rankle.model.wording import duration
 from rankle.reruns.signatures import signature
 from rankle.reruns.supervised import Supervised
-from rankle.watch.detect.hangs import QUIET_SECONDS, Patience, Sighting
+from rankle.watch.detect.hangs import QUIET_SECONDS, Diagnosis, Patience
 from rankle.watch.process.guard import Stop
 from rankle.watch.sanitize import launch as sanitizing
 
@@ -26,7 +26,7 @@ _QUIET_MARGIN = 0.3
 
 @dataclass(frozen=True)
 class Trial:
-    outcome: Sighting
+    outcome: Diagnosis
     signature: str | None
     """None if the run passed."""
     seconds: float
@@ -64,7 +64,7 @@ class Trials:
             # Before the signature is taken, which must not change once a secret is known.
             notice_secrets(outcome.snapshot)
             secrets.notice(output.decode(errors="replace"))
-            outcome = Sighting(*secrets.without_known((outcome.snapshot, outcome.report)))
+            outcome = Diagnosis(*secrets.without_known((outcome.snapshot, outcome.report)))
         self.library_was_loaded |= bool(plan) and self._board.was_reached()
         return Trial(
             outcome,

@@ -16,7 +16,7 @@ from rankle.analysis.findings.codes import Trait
 from rankle.model.errors import RankleError
 from rankle.model.report import Verdict
 from rankle.model.snapshot import FORMAT_VERSION, Snapshot
-from rankle.watch.detect.hangs import Patience, Sighting, overdue, sighting_of
+from rankle.watch.detect.hangs import Diagnosis, Patience, diagnosis_of, overdue
 from rankle.watch.detect.monitor import Monitor
 from rankle.watch.process.ending import end_descendants
 from rankle.watch.process.forking import adopt_orphans
@@ -47,7 +47,7 @@ class Supervised:
         self._log, self._faults = log, 0
         self._listener = Listener()
         self._races = RaceLog(sanitizer) if sanitizer else None
-        self._failure: Sighting | None = None
+        self._failure: Diagnosis | None = None
         self.began = time.monotonic()
         try:
             with log.open("wb") as output:
@@ -64,7 +64,7 @@ class Supervised:
             raise RankleError(f"{command[0]}: {getattr(reason, 'strerror', reason)}") from None
         on_end = self._races.note_rank if self._races else None
         on_crash = self._take_crash if ends_at_crash else None
-        self._crash: Sighting | None = None
+        self._crash: Diagnosis | None = None
         patience = dataclasses.replace(patience, owns_job=True)
         self._monitor = Monitor(os.getpid(), self._listener, patience, on_crash, on_end)
         self.seconds = 0.0
@@ -96,7 +96,7 @@ class Supervised:
             return True
         return False
 
-    def watch(self, descriptors: Sequence[int] = ()) -> Sighting | None:
+    def watch(self, descriptors: Sequence[int] = ()) -> Diagnosis | None:
         """Waits for a moment, or for input. Returns the outcome once the job is over or stuck."""
         try:
             if (status := self._status()) is None:
@@ -107,11 +107,11 @@ class Supervised:
                 return self._crash
             if status is not None:
                 return self._with_races(self._ended(status))
-            for sighting in self._monitor.sightings():
-                if sighting.should_end:
-                    return self._with_races(self._failure or sighting)
-                if sighting.report.verdict is Verdict.FAILURE:
-                    self._failure = self._failure or sighting
+            for diagnosis in self._monitor.diagnoses():
+                if diagnosis.should_end:
+                    return self._with_races(self._failure or diagnosis)
+                if diagnosis.report.verdict is Verdict.FAILURE:
+                    self._failure = self._failure or diagnosis
         except Exception:
             # A process that changes while it is read must not cost the rest of the watch.
             self._faults += 1
@@ -119,7 +119,7 @@ class Supervised:
                 raise
         return None
 
-    def finish(self, stop: Stop, limit: float, usual: str) -> Sighting:
+    def finish(self, stop: Stop, limit: float, usual: str) -> Diagnosis:
         """The outcome, which has a finding unless it is healthy. Raises `OutOfTime`.
 
         `usual` says why `limit` seconds are too many.
@@ -132,9 +132,9 @@ class Supervised:
             return outcome
         return overdue(outcome, self.seconds, "nothing in it was seen to move")
 
-    def look(self) -> Sighting | None:
+    def look(self) -> Diagnosis | None:
         """How the job is now, whether or not it is quiet."""
-        return self._failure or self._monitor.hangs.look_now()
+        return self._failure or self._monitor.hangs.capture_now()
 
     def tail(self) -> bytes:
         with self._log.open("rb") as output:
@@ -143,28 +143,28 @@ class Supervised:
 
     def _take_crash(self, pid: int) -> None:
         if self._crash is None and (snapshot := self._monitor.deaths.take_crash(pid)):
-            self._crash = sighting_of(snapshot)
+            self._crash = diagnosis_of(snapshot)
 
     def _status(self) -> int | None:
         """The job is left unreaped, so that its exit status can still be read from /proc."""
         ended = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return ended and (ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status)
 
-    def _ended(self, status: int) -> Sighting:
+    def _ended(self, status: int) -> Diagnosis:
         self._monitor.catch_up()
         failure = self._monitor.deaths.final(status)
         if self._failure and (status or not self._monitor.deaths.mended):
             return self._failure
         for mismatch in self._monitor.comparer.mismatches(final=True) if not failure else ():
-            return sighting_of(mismatch)
+            return diagnosis_of(mismatch)
         outcome = failure or Snapshot(FORMAT_VERSION)
-        return sighting_of(replace(outcome, job_status=status, taken_at=time.time()))
+        return diagnosis_of(replace(outcome, job_status=status, taken_at=time.time()))
 
-    def _with_races(self, outcome: Sighting) -> Sighting:
+    def _with_races(self, outcome: Diagnosis) -> Diagnosis:
         if self._races is None:
             return outcome
         self._races.note_living_ranks(self._monitor.tracker)
-        races = sighting_of(self._races.collect().added_to(Snapshot(FORMAT_VERSION)))
+        races = diagnosis_of(self._races.collect().added_to(Snapshot(FORMAT_VERSION)))
         says_little = all(
             has_trait(finding, Trait.BARE_STATUS) for finding in outcome.report.findings
         )

@@ -12,7 +12,7 @@ import time
 
 from rankle.model.report import Verdict
 from rankle.output import complain
-from rankle.watch.detect.hangs import Patience, Sighting, identity, sighting_of
+from rankle.watch.detect.hangs import Diagnosis, Patience, diagnosis_of, identity
 from rankle.watch.detect.monitor import Monitor
 from rankle.watch.incidents import keep_incident, report_text
 from rankle.watch.process.ending import end_descendants
@@ -30,7 +30,7 @@ class Sidecar:
         self._monitor = Monitor(self._pytest, self._listener, patience, self._on_crash)
         self._test = "no test"
         self._older: set[int] = set()
-        self._diagnoses: dict[object, tuple[Sighting, str]] = {}
+        self._diagnoses: dict[object, tuple[Diagnosis, str]] = {}
         self._answer_by: float | None = None
 
     def run(self) -> None:
@@ -43,9 +43,9 @@ class Sidecar:
                 *lines, unread = (unread + data).split(b"\n")
                 for line in lines:
                     self._on_request(json.loads(line))
-            for sighting in self._monitor.sightings():
-                self._note(sighting)
-                if sighting.should_end and self._answer_by is None:
+            for diagnosis in self._monitor.diagnoses():
+                self._note(diagnosis)
+                if diagnosis.should_end and self._answer_by is None:
                     self._break_deadlock()
             if self._answer_by and time.monotonic() > self._answer_by:
                 self._print_all("pytest cannot go on, and is being ended")
@@ -64,19 +64,19 @@ class Sidecar:
         # A test may expect its ranks to fail.
         failure = self._monitor.deaths.take()
         if failure and request["outcome"] == "failed" and not ended_by_us:
-            self._note(sighting_of(failure))
+            self._note(diagnosis_of(failure))
         for mismatch in self._monitor.comparer.mismatches(final=True):
-            self._note(sighting_of(mismatch))
+            self._note(diagnosis_of(mismatch))
         answers = [{"text": text, "fails": _fails(each)} for each, text in self._diagnoses.values()]
         self._diagnoses = {}
         print(json.dumps(answers), flush=True)
 
-    def _note(self, sighting: Sighting) -> None:
-        key, report = identity(sighting.report), sighting.report
-        worth_it = sighting.should_end or (report.verdict is Verdict.FAILURE and report.findings)
+    def _note(self, diagnosis: Diagnosis) -> None:
+        key, report = identity(diagnosis.report), diagnosis.report
+        worth_it = diagnosis.should_end or (report.verdict is Verdict.FAILURE and report.findings)
         if worth_it and key not in self._diagnoses:
-            kept = keep_incident(self._folder, sighting.snapshot, report, None)
-            self._diagnoses[key] = sighting, f"{self._test}\n{report_text(report)}{kept}\n"
+            kept = keep_incident(self._folder, diagnosis.snapshot, report, None)
+            self._diagnoses[key] = diagnosis, f"{self._test}\n{report_text(report)}{kept}\n"
 
     def _break_deadlock(self) -> None:
         """Ends what this test started, and interrupts the test. That needs the GIL, so may fail."""
@@ -87,7 +87,7 @@ class Sidecar:
     def _on_crash(self, pid: int) -> None:
         """While it is held, since whoever reads pytest's output may stop when pytest does."""
         if pid == self._pytest and (failure := self._monitor.deaths.take_crash(pid)):
-            self._note(sighting_of(failure))
+            self._note(diagnosis_of(failure))
             self._print_all("pytest itself has crashed")
 
     def _print_all(self, last_line: str) -> None:
@@ -97,9 +97,9 @@ class Sidecar:
         complain(last_line)
 
 
-def _fails(sighting: Sighting) -> bool:
+def _fails(diagnosis: Diagnosis) -> bool:
     """A deadlock or a silent mismatch fails a test. What else fails it is for the test to say."""
-    return not sighting.snapshot.has_endings
+    return not diagnosis.snapshot.has_endings
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from rankle.output import complain, show
 from rankle.render.phrases import location
 from rankle.storage.packing import Unpacker
 from rankle.storage.snapshots import unpacked
-from rankle.watch.detect.hangs import Patience, Sighting, identity, sighting_of
+from rankle.watch.detect.hangs import Diagnosis, Patience, diagnosis_of, identity
 from rankle.watch.detect.monitor import Monitor
 from rankle.watch.incidents import keep_incident, report_text
 from rankle.watch.multinode.joint import Notice
@@ -77,7 +77,7 @@ class Watcher:
         self._joint = self._monitor.joint
         self._next_attendance = self._joint_failure_until = 0.0
         self._has_ended_job = False
-        self._reported: dict[Hashable, tuple[Sighting, str]] = {}
+        self._reported: dict[Hashable, tuple[Diagnosis, str]] = {}
         self._interrupted_until = 0.0
         self._notes: list[str] = []
 
@@ -94,10 +94,10 @@ class Watcher:
                     self._on_signals(signals)
                 if suspension.sit_out():
                     self._monitor.tracker.restart_clocks(time.monotonic())
-                for sighting in self._monitor.sightings():
-                    if sighting.should_end and not self._options.keep:
-                        return self._end_job(sighting)
-                    self._report(sighting)
+                for diagnosis in self._monitor.diagnoses():
+                    if diagnosis.should_end and not self._options.keep:
+                        return self._end_job(diagnosis)
+                    self._report(diagnosis)
                 self._joint.conclude()
                 if time.monotonic() > self._next_attendance:
                     self._attend()
@@ -115,47 +115,47 @@ class Watcher:
         self._next_attendance = time.monotonic() + _ATTENDANCE_SECONDS
         taken = []
 
-        def look() -> Snapshot:
+        def capture() -> Snapshot:
             deaths = self._monitor.deaths
-            own = failure or self._monitor.hangs.look_for_another_node()
+            own = failure or self._monitor.hangs.capture_for_another_node()
             self._monitor.catch_up()
             if not failure and deaths.unsettled and (ended := deaths.take()):
                 taken.append(own := ended)
             return own
 
-        notice = self._joint.attend(look)
+        notice = self._joint.attend(capture)
         if notice:
             self._take_notice(notice)
         for unreported in () if notice else taken:
-            self._report(sighting_of(unreported))
+            self._report(diagnosis_of(unreported))
         return notice is not None
 
     def _take_notice(self, notice: Notice) -> None:
-        sighting = Sighting(unpacked(notice.snapshot, Unpacker()), notice.report)
-        self._reported[identity(notice.report)] = sighting, notice.kept
-        self._note_joint(sighting)
+        diagnosis = Diagnosis(unpacked(notice.snapshot, Unpacker()), notice.report)
+        self._reported[identity(notice.report)] = diagnosis, notice.kept
+        self._note_joint(diagnosis)
         ends = notice.should_end and not self._options.keep
         if ends:
             self._tell(ENDED_BY_RANKLE)
             self._end_processes()
             self._has_ended_job = True
-            sighting = self._with_races(sighting)
+            diagnosis = self._with_races(diagnosis)
         complain(f"{_gist(notice.report)}; {notice.kept}")
         if ends or not self._outputs.takes_stdout:
-            self._outputs.write_files(sighting.snapshot, sighting.report)
+            self._outputs.write_files(diagnosis.snapshot, diagnosis.report)
 
-    def _note_joint(self, sighting: Sighting) -> None:
-        if sighting.snapshot.has_endings:
+    def _note_joint(self, diagnosis: Diagnosis) -> None:
+        if diagnosis.snapshot.has_endings:
             self._joint_failure_until = time.monotonic() + _SHUTDOWN_SECONDS
 
-    def _with_other_nodes(self, failure: Sighting) -> Sighting | None:
+    def _with_other_nodes(self, failure: Diagnosis) -> Diagnosis | None:
         """None if it is part of what has been reported for the whole job."""
         is_echo = all(has_trait(finding, Trait.NO_CAUSE) for finding in failure.report.findings)
         if is_echo and time.monotonic() < self._joint_failure_until:
             return None
         for _ in polls(_TURN_SECONDS):
             if whole := self._joint.gather(failure.snapshot):
-                return sighting_of(whole)
+                return diagnosis_of(whole)
             if self._attend(failure.snapshot):
                 return None
         return failure
@@ -176,11 +176,11 @@ class Watcher:
 
     def _on_signals(self, signals: bytes) -> None:
         if signal.SIGTERM in signals:
-            sighting = (
-                None if self._interrupted else self._monitor.hangs.last_look(time.monotonic())
+            diagnosis = (
+                None if self._interrupted else self._monitor.hangs.last_capture(time.monotonic())
             )
-            if sighting:
-                self._report(sighting)
+            if diagnosis:
+                self._report(diagnosis)
             self._joint.conclude()
             self._attend()
             self._tell(SNAPSHOT_TAKEN)
@@ -199,24 +199,24 @@ class Watcher:
             self._notes.append(self._monitor.warnings.pop(0))
             complain(f"warning: {self._notes[-1]}")
 
-    def _end_job(self, sighting: Sighting) -> None:
+    def _end_job(self, diagnosis: Diagnosis) -> None:
         """The launcher's last words come first, so that the report is what the log ends with."""
-        sighting = self._with_gaps(sighting)
-        kept = self._keep(sighting)
-        self._joint.announce(sighting.snapshot, sighting.report, kept, should_end=True)
+        diagnosis = self._with_gaps(diagnosis)
+        kept = self._keep(diagnosis)
+        self._joint.announce(diagnosis.snapshot, diagnosis.report, kept, should_end=True)
         self._tell(ENDED_BY_RANKLE)
         if self._races:
             self._races.note_living_ranks(self._monitor.tracker)
         self._end_processes()
-        whole = self._with_races(sighting)
-        self._show(sighting, f"the job was stuck, and has been ended; {kept}", is_last=True)
+        whole = self._with_races(diagnosis)
+        self._show(diagnosis, f"the job was stuck, and has been ended; {kept}", is_last=True)
         self._outputs.write_files(whole.snapshot, whole.report)
 
     def _end_processes(self) -> None:
         end_job(self._monitor.tracker)
         self._restore_terminal()
 
-    def _with_races(self, outcome: Sighting) -> Sighting:
+    def _with_races(self, outcome: Diagnosis) -> Diagnosis:
         """Shows what the sanitizer found, and adds that to how the job ended."""
         if self._races is None:
             return outcome
@@ -228,7 +228,7 @@ class Watcher:
         self._races.note_living_ranks(tracker)
         reports = self._races.collect()
         self._races.sanitizer.close(in_use=bool(tracker.alive))
-        races = sighting_of(reports.added_to(Snapshot(FORMAT_VERSION, taken_at=time.time())))
+        races = diagnosis_of(reports.added_to(Snapshot(FORMAT_VERSION, taken_at=time.time())))
         if races.report.findings:
             self._show(races, self._keep(races, {"sanitizer.log": reports.text.encode()}))
         else:
@@ -240,60 +240,64 @@ class Watcher:
         says_little = all(
             has_trait(finding, Trait.BARE_STATUS) for finding in outcome.report.findings
         )
-        whole = sighting_of(reports.added_to(outcome.snapshot))
+        whole = diagnosis_of(reports.added_to(outcome.snapshot))
         whole = races if races.report.findings and says_little else whole
         notes = (*whole.report.notes, *self._races.sanitizer.notes)
-        return Sighting(whole.snapshot, replace(whole.report, notes=notes))
+        return Diagnosis(whole.snapshot, replace(whole.report, notes=notes))
 
-    def _report(self, sighting: Sighting) -> None:
-        if self._interrupted and sighting.report.verdict is Verdict.FAILURE:
+    def _report(self, diagnosis: Diagnosis) -> None:
+        if self._interrupted and diagnosis.report.verdict is Verdict.FAILURE:
             return
-        if self._joint.spans_nodes and sighting.snapshot.has_endings and not self._joint.is_leading:
-            if (whole := self._with_other_nodes(sighting)) is None:
+        if (
+            self._joint.spans_nodes
+            and diagnosis.snapshot.has_endings
+            and not self._joint.is_leading
+        ):
+            if (whole := self._with_other_nodes(diagnosis)) is None:
                 return
-            self._note_joint(sighting := whole)
-        if (key := identity(sighting.report)) in self._reported:
+            self._note_joint(diagnosis := whole)
+        if (key := identity(diagnosis.report)) in self._reported:
             self._joint.conclude()
             return
-        sighting = self._with_gaps(sighting)
-        kept = self._keep(sighting)
-        self._joint.announce(sighting.snapshot, sighting.report, kept, should_end=False)
-        self._reported[key] = sighting, kept
+        diagnosis = self._with_gaps(diagnosis)
+        kept = self._keep(diagnosis)
+        self._joint.announce(diagnosis.snapshot, diagnosis.report, kept, should_end=False)
+        self._reported[key] = diagnosis, kept
         running = not self._job_has_exited()
         self._show(
-            sighting, f"the job (process {self._job}) is left running; {kept}" if running else kept
+            diagnosis, f"the job (process {self._job}) is left running; {kept}" if running else kept
         )
         if running and not self._outputs.takes_stdout:
-            self._outputs.write_files(sighting.snapshot, sighting.report)
+            self._outputs.write_files(diagnosis.snapshot, diagnosis.report)
 
     def _job_has_exited(self) -> bool:
         return procfs.stat(self._job).exited
 
-    def _with_gaps(self, sighting: Sighting) -> Sighting:
+    def _with_gaps(self, diagnosis: Diagnosis) -> Diagnosis:
         if self._options.preload and preload_library():
-            return sighting
-        if sighting.report.verdict is not Verdict.FAILURE:
-            return sighting
+            return diagnosis
+        if diagnosis.report.verdict is not Verdict.FAILURE:
+            return diagnosis
         gap = NO_LIBRARY
         if not self._options.preload:
             gap = Gap(NO_LIBRARY.what, "--no-preload was given", "run without it")
-        return sighting_of(replace(sighting.snapshot, gaps=(*sighting.snapshot.gaps, gap)))
+        return diagnosis_of(replace(diagnosis.snapshot, gaps=(*diagnosis.snapshot.gaps, gap)))
 
-    def _keep(self, sighting: Sighting, more_files: Mapping[str, bytes] | None = None) -> str:
+    def _keep(self, diagnosis: Diagnosis, more_files: Mapping[str, bytes] | None = None) -> str:
         def tail() -> list[bytes]:
             return [channel.tail() for channel in self._channels]
 
         folder = self._options.folder
-        return keep_incident(folder, sighting.snapshot, sighting.report, tail, more_files)
+        return keep_incident(folder, diagnosis.snapshot, diagnosis.report, tail, more_files)
 
-    def _show(self, sighting: Sighting, last_line: str, *, is_last: bool = False) -> None:
+    def _show(self, diagnosis: Diagnosis, last_line: str, *, is_last: bool = False) -> None:
         give_up = time.monotonic() + 2
         time.sleep(0.02)  # For a relay to take in what is still in its pipe.
         while any(channel.busy for channel in self._channels) and time.monotonic() < give_up:
             time.sleep(0.01)
-        show(sighting.report, sys.stderr, stacks=self._outputs.stacks, apart=True)
-        if is_last and _rows(sighting.report, stacks=self._outputs.stacks) > _SCREEN_ROWS:
-            complain(f"in short: {_gist(sighting.report)}")
+        show(diagnosis.report, sys.stderr, stacks=self._outputs.stacks, apart=True)
+        if is_last and _rows(diagnosis.report, stacks=self._outputs.stacks) > _SCREEN_ROWS:
+            complain(f"in short: {_gist(diagnosis.report)}")
         complain(last_line)
 
     def _finish(self, status: int) -> None:
@@ -304,7 +308,7 @@ class Watcher:
         self._on_signals(bytes(told))
         earlier = len(self._reported)
         failure = self._monitor.deaths.final(status)
-        outcome = sighting_of(
+        outcome = diagnosis_of(
             replace(
                 Snapshot(FORMAT_VERSION) if self._interrupted or not failure else failure,
                 job_status=status,
@@ -322,12 +326,12 @@ class Watcher:
         ):
             self._report(outcome)
         for mismatch in self._monitor.comparer.mismatches(final=True):
-            self._report(sighting_of(mismatch))
+            self._report(diagnosis_of(mismatch))
         if status == 0:
-            outcome = sighting_of(Snapshot(FORMAT_VERSION, job_status=0, taken_at=time.time()))
+            outcome = diagnosis_of(Snapshot(FORMAT_VERSION, job_status=0, taken_at=time.time()))
         self._write_outcome(outcome, status, repeat=len(self._reported) == earlier)
 
-    def _write_outcome(self, outcome: Sighting, status: int, *, repeat: bool) -> None:
+    def _write_outcome(self, outcome: Diagnosis, status: int, *, repeat: bool) -> None:
         """A stall that passed, or a failure that a restart mended, is only a note in the end."""
         incidents = list(self._reported.values())
         lasting = [each for each in incidents if self._explains_the_end(each[0], outcome, status)]
@@ -346,7 +350,7 @@ class Watcher:
         notes = tuple(dict.fromkeys([*outcome.report.notes, *self._notes, *earlier]))
         self._outputs.write_files(outcome.snapshot, replace(outcome.report, notes=notes))
 
-    def _explains_the_end(self, incident: Sighting, outcome: Sighting, status: int) -> bool:
+    def _explains_the_end(self, incident: Diagnosis, outcome: Diagnosis, status: int) -> bool:
         if incident.report.verdict is Verdict.FAILURE:
             mended = not status and incident.snapshot.has_endings and self._monitor.deaths.mended
             return not mended

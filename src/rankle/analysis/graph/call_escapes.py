@@ -68,7 +68,7 @@ def time_left(thread: Thread) -> Escapes | None:
 
 def _of_workers(process: Process) -> Escapes:
     """A backend's workers carry out the collectives, and keep their time-outs."""
-    backends = catalog.BACKENDS.values()
+    backends = catalog.known().backends
     limits = (
         time_left(t) for t in process.threads if any(b.is_waiting_worker(t) for b in backends)
     )

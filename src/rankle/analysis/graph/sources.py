@@ -81,7 +81,7 @@ def recorded(call: Collective) -> Operation:
 def _kind(
     name: str, backend: str, shapes: tuple[tuple[int, ...], ...], dtypes: tuple[str, ...]
 ) -> tuple[Agreed, str, Queue | None]:
-    known = catalog.BACKENDS.get(backend)
+    known = next((each for each in catalog.known().backends if each.name == backend), None)
     same_size = shapes and (name in _SAME_SIZE or (known and name in known.same_size))
     size = sum(map(math.prod, shapes)) if same_size else None
     passes = " ".join([*dtypes[:1], *(str(list(shape)) for shape in shapes[:3])])
@@ -151,7 +151,7 @@ def on_stack(actor: Actor, call: Call) -> Operation:
     if catalog.stepper_of(actor.thread):
         return Operation("all_reduce", is_implicit=True)
     threads = () if actor.thread.python else actor.process.threads
-    names = {b.operation_of(t) for b in catalog.BACKENDS.values() for t in threads} - {None}
+    names = {b.operation_of(t) for b in catalog.known().backends for t in threads} - {None}
     return Operation((names.pop() if len(names) == 1 else None) or "")
 
 

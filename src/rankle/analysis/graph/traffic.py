@@ -19,5 +19,5 @@ def is_transferring(job: Job, rank: int) -> bool:
 def others_account_for_traffic(job: Job) -> bool:
     """The ranks of a host share memory, so a change there does not say who wrote."""
     moving = {a.rank for a in job.actors if a.thread.python and a.thread.motion in _MOVES}
-    talkers = [package.name for package in catalog.PACKAGES if package.talks_unasked]
+    talkers = [package.name for package in catalog.known().packages if package.talks_unasked]
     return len(moving) > 1 or any(n in p.versions for p in job.ranks.values() for n in talkers)

@@ -51,7 +51,7 @@ def _wait_on_stack(thread: Thread) -> Wait | None:
     for sites, kind, what in cpython.WAITS_ON_STACK:
         if any_at(innermost, *sites) and not (thread.cpu and kind is not WaitKind.SLEEP):
             return Wait(kind, what, outside=_UNSEEN)
-    for known in catalog.STACK_WAITS:
+    for known in catalog.known().stack_waits:
         if any_at(thread.python[: known.depth], *known.sites):
             return Wait(known.kind, known.what, outside=_UNSEEN)
     if any_named(top, cpython.TAKES_LOCK):

@@ -8,8 +8,6 @@ from rankle.knowledge import catalog
 from rankle.model.pictures import Setting
 from rankle.model.wording import listed, name_ranks
 
-_AGREED_VERSIONS = {package.name for package in catalog.PACKAGES if package.must_agree}
-
 
 def disagreements(job: Job) -> Iterator[str]:
     for setting in differing(job, only_agreed=True):
@@ -19,17 +17,18 @@ def disagreements(job: Job) -> Iterator[str]:
 
 def differing(job: Job, *, only_agreed: bool = False) -> Iterator[Setting]:
     read = {rank: p for rank, p in job.ranks.items() if p.versions or p.settings}
+    agreed = {package.name for package in catalog.known().packages if package.must_agree}
     for name in sorted({name for process in read.values() for name in process.versions}):
-        if (must_agree := name in _AGREED_VERSIONS) or not only_agreed:
+        if (must_agree := name in agreed) or not only_agreed:
             versions = {rank: p.versions[name] for rank, p in read.items() if name in p.versions}
             yield from _if_unequal(f"the version of {name}", must_agree, versions)
     anywhere = {name for process in read.values() for name in process.settings}
-    names = catalog.AGREED_SETTINGS if only_agreed else catalog.SETTINGS
+    names = catalog.known().agreed_settings if only_agreed else catalog.settings()
     for name in (name for name in names if name in anywhere and not name.endswith("RANK")):
         # A log shows a setting only if the library happened to print it.
         known = {rank: p for rank, p in read.items() if p.was_watched or name in p.settings}
         values = {rank: process.settings.get(name, "unset") for rank, process in known.items()}
-        yield from _if_unequal(name, name in catalog.AGREED_SETTINGS, values)
+        yield from _if_unequal(name, name in catalog.known().agreed_settings, values)
 
 
 def _if_unequal(name: str, must_agree: bool, values: Mapping[int, str]) -> Iterator[Setting]:

@@ -60,7 +60,7 @@ def branch_facts(ranks: Iterable[int], actor: Actor, other: Actor) -> list[str]:
     mine, theirs = actor.thread.python, other.thread.python
     if not theirs:
         return []
-    for mark, name in catalog.ONE_RANK_MARKS:
+    for mark, name in catalog.known().one_rank_marks:
         if any_at(mine, mark) and not any_at(theirs, mark):
             return [f"{ranks_do(ranks, 'is')} in a function that is marked `{name}`"]
     shared = {(frame.file, frame.function, frame.guard) for frame in theirs}

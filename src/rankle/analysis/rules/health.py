@@ -14,7 +14,9 @@ def sign_of_health(root: Root) -> str | None:
     node = root.nodes[0]
     if root.stuck or isinstance(node, Absentee):
         return None
-    if any(a.halted or any_at(a.thread.python, *catalog.LAUNCHER_WAITS) for a in root.actors):
+    if any(
+        a.halted or any_at(a.thread.python, *catalog.known().launcher_waits) for a in root.actors
+    ):
         return None
     if _is_starting_up(root):
         return "ranks are still importing their libraries, and the others wait for them to join"
@@ -26,7 +28,7 @@ def sign_of_health(root: Root) -> str | None:
     # Ranks that have done their work are not held up by one that is still at its own.
     calls = filter(None, (actor.blocked_call for actor in root.victims))
     operations = {call.operation for call in calls}
-    if root.awaited and not (operations and operations <= catalog.FINAL_CALLS):
+    if root.awaited and not (operations and operations <= set(catalog.known().final_calls)):
         return None
     return next(filter(None, map(_works, root.actors)), None)
 

@@ -118,8 +118,9 @@ def name_mismatch(root: Root, node: MismatchNode) -> Fault:
 
 
 def uneven_advice() -> str:
-    known = (stepper for framework in catalog.FRAMEWORKS for stepper in framework.steppers)
-    return next((stepper.if_uneven for stepper in known), "give every rank as many steps")
+    return next(
+        (stepper.if_uneven for stepper in catalog.known().steppers), "give every rank as many steps"
+    )
 
 
 def _with_skipped_reduction(fault: Fault, one: Actor, other: Actor) -> Fault:

@@ -69,7 +69,7 @@ def _doubt_about(root: Root, mismatch: Mismatch) -> str | None:
     if one is None or other is None or catalog.stepper_of(other.thread):
         return None
     threads = other.process.threads
-    several_groups = any(sum(map(b.serves_group, threads)) > 1 for b in catalog.BACKENDS.values())
+    several_groups = any(sum(map(b.serves_group, threads)) > 1 for b in catalog.known().backends)
     if several_groups or (odd.operation.name == "barrier" and _is_just_ahead(one, other)):
         return "the calls may be on different groups, and then the odd rank is only waiting"
     return None

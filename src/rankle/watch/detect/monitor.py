@@ -11,7 +11,7 @@ from rankle.collect.tracking import Tracked, Tracker
 from rankle.watch.detect.comparer import Comparer
 from rankle.watch.detect.deaths import Deaths
 from rankle.watch.detect.farewells import introduce
-from rankle.watch.detect.hangs import Hangs, Patience, Sighting, sighting_of
+from rankle.watch.detect.hangs import Diagnosis, Hangs, Patience, diagnosis_of
 from rankle.watch.multinode.joint import Joint
 from rankle.watch.process.library import Listener
 from rankle.watch.process.messages import Kind, Message, receive
@@ -31,7 +31,7 @@ class Monitor:
         on_end: Callable[[Tracked], None] | None = None,
         shared_folder: str | None = None,
     ) -> None:
-        """With `shared_folder`, a look takes in the job's other nodes."""
+        """With `shared_folder`, a capture takes in the job's other nodes."""
         self._on_crash, self._on_end = on_crash, on_end
         self.tracker = Tracker(root)
         self.deaths = Deaths(self.tracker)
@@ -59,7 +59,7 @@ class Monitor:
             self._on_exit(tracked)
         return [descriptor for descriptor in ready if descriptor in descriptors]
 
-    def sightings(self) -> Iterator[Sighting]:
+    def diagnoses(self) -> Iterator[Diagnosis]:
         """Takes a sample if one is due, and yields whatever should be reported."""
         now = time.monotonic()
         if now < self._next_tick:
@@ -79,9 +79,9 @@ class Monitor:
             self.joint.refresh()
         self._compare_settings()
         if failure := self.deaths.settled():
-            yield sighting_of(failure)
+            yield diagnosis_of(failure)
         if not self.deaths.unsettled:
-            yield from map(sighting_of, self.comparer.mismatches())
+            yield from map(diagnosis_of, self.comparer.mismatches())
             if hang := self.hangs.check(now):
                 yield hang
 

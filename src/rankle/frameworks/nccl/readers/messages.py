@@ -85,7 +85,7 @@ class NcclReader(TextReader):
         elif "- init " in lowered:
             self._read_init(text, origin, number)
         elif "set by environment" in lowered and (setting := _SETTING.search(text)):
-            if (name := setting[1].upper()) in catalog.SETTINGS:
+            if (name := setting[1].upper()) in catalog.settings():
                 value = setting[2].removesuffix(".")
                 self.evidence.speaker(origin).settings[name] = value
                 self.evidence.add_event("nccl.setting", origin, number, "", name=name, value=value)

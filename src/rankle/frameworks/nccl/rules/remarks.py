@@ -62,7 +62,7 @@ def differences(log: Log) -> None:
         if "banner" in event.fields:
             values["the version of nccl"][event.fields.get("version", "")].append(event)
     for event in log["nccl.setting"]:
-        if (name := event.fields.get("name", "")) in catalog.AGREED_SETTINGS:
+        if (name := event.fields.get("name", "")) in catalog.known().agreed_settings:
             values[name][event.fields.get("value", "")].append(event)
     for what, camps in values.items():
         if len(camps) > 1 and not all(ranks_behind(events) for events in camps.values()):
