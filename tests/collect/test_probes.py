@@ -102,6 +102,7 @@ def test_probe_that_fails_costs_only_a_gap(capture_with, method):
 
 
 @pytest.mark.parametrize("first", ["rankle_toy", "rankle.collect.process.target"])
+@pytest.mark.real
 def test_plugin_is_found_whatever_is_imported_first(install, first):
     install()
     check = "from rankle.knowledge import catalog; assert catalog.is_launcher(['toyrun'])"

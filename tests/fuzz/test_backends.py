@@ -38,6 +38,7 @@ def test_wrong_names(given):
     [(PLUGIN, "cannot import toycomm"), ("1 / 0", "its plug-in failed with `ZeroDivisionError")],
     ids=["sound", "broken"],
 )
+@pytest.mark.real
 def test_third_party_is_reached_through_its_entry_point(tmp_path, source, complaint):
     (tmp_path / "toy.py").write_text(source)
     (about := tmp_path / "toy-1.dist-info").mkdir()
@@ -49,6 +50,7 @@ def test_third_party_is_reached_through_its_entry_point(tmp_path, source, compla
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["fuzz", "--help"]])
+@pytest.mark.real
 def test_help_loads_no_framework(arguments):
     command = [sys.executable, "-v", "-m", "rankle", *arguments]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stderr

@@ -26,6 +26,7 @@ def test_hunt_of_format_1(tmp_path):
     assert report["findings"][0]["window"][0]["places"][1]["function"] == "connection_to"
 
 
+@pytest.mark.real
 def test_group_that_was_named_by_its_headline_takes_failures_of_its_code(tmp_path):
     folder = shutil.copytree(FORMATS / "hunt-1-headline", tmp_path / "hunt")
     [old] = load_state(folder).groups

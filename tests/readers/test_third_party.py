@@ -10,6 +10,7 @@ from jobs import run_rankle
 import rankle
 from rankle.model.snapshot import GapKind
 
+pytestmark = pytest.mark.real
 CRASH = (Path(__file__).parents[1] / "fixtures" / "pastes" / "throw_gdb.txt").read_text()
 SMALLEST = r"""
 from rankle.readers.messages import MessageReader, message

@@ -31,7 +31,7 @@ CASES = [
     (job(ended(None, crash=SENT_ABORT)), "killed SIGABRT"),
     (job(ended(None, unannounced=True)), "killed"),
     (job(ended(-11, crash=Crash(11))), "crash signal 11"),
-    (job(ended(-11)), "crash"),
+    (job(ended(-11)), "crash SIGSEGV"),
 ]
 
 

@@ -5,7 +5,7 @@ import itertools
 
 from msgspec.structs import replace
 
-from rankle.analysis.graph.traffic import is_transferring, others_account_for_traffic
+from rankle.analysis.graph.traffic import is_transferring, others_account_for_traffic, talks_unasked
 from rankle.analysis.job.actors import Actor
 from rankle.analysis.job.index import Job
 from rankle.model.snapshot import MAIN_THREAD, Collective, History
@@ -33,7 +33,9 @@ def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) 
         all(actor.blocked_call for actor in talkers) and others_account_for_traffic(job)
     ):
         return _MESSAGES
-    if is_transferring(job, rank) and not (process.history and process.history.advanced):
+    is_chatter = concerned is not None and talks_unasked(process)
+    has_advanced = process.history and process.history.advanced
+    if is_transferring(job, rank) and not (has_advanced or is_chatter):
         return "data was being transferred while the job was watched"
     if history and history.quiet_for is not None:
         usual = usual_pause(history)

@@ -2,6 +2,7 @@
 
 from rankle.analysis.job.index import Job
 from rankle.knowledge import catalog
+from rankle.model.snapshot import Process
 from rankle.model.threads import Motion
 
 _TRANSFERRING = 0.05
@@ -19,5 +20,10 @@ def is_transferring(job: Job, rank: int) -> bool:
 def others_account_for_traffic(job: Job) -> bool:
     """The ranks of a host share memory, so a change there does not say who wrote."""
     moving = {a.rank for a in job.actors if a.thread.python and a.thread.motion in _MOVES}
-    talkers = [package.name for package in catalog.known().packages if package.talks_unasked]
-    return len(moving) > 1 or any(n in p.versions for p in job.ranks.values() for n in talkers)
+    return len(moving) > 1 or any(map(talks_unasked, job.ranks.values()))
+
+
+def talks_unasked(process: Process) -> bool:
+    return any(
+        each.talks_unasked and each.name in process.versions for each in catalog.known().packages
+    )
