@@ -102,6 +102,11 @@ def test_value_is_masked_in_the_whole_snapshot_whichever_comes_first():
     )
 
 
+def test_bare_token_is_masked_unless_it_is_a_short_word():
+    assert mask("token=plantedsecret") == "token=***"
+    assert mask("token=hello") == "token=hello"
+
+
 def test_excerpt_never_shows_the_start_of_a_secret():
     text = f"failed: login(password='{SECRET}') and so on"
     assert not [cut for cut in range(1, len(text)) if "'Z" in excerpt(text, cut)]

@@ -36,3 +36,20 @@ def test_messages_and_an_incidents_own_files_leave_no_gap(tmp_path):
     snapshot = rankle.load(tmp_path)
     assert snapshot.gaps == rankle.load(SAVED).gaps
     assert "gloo.interface" in {event.kind for event in snapshot.events}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b'{"format":1,"plan":{"seed":7}}', (FIXTURES / "formats/hunt-1/hunt.json").read_bytes()],
+    ids=["seed", "hunt"],
+)
+def test_other_json_with_a_format_is_no_snapshot(tmp_path, content):
+    other, log = tmp_path / "other.json", tmp_path / "job.log"
+    other.write_bytes(content)
+    log.write_bytes(TRACEBACK)
+    both = rankle.load(other, log)
+    assert both.processes == rankle.load(log).processes
+    assert [gap.what for gap in both.gaps] == [str(other)]
+    assert rankle.load(other, SAVED) == rankle.load(SAVED)
+    with pytest.raises(rankle.RankleError, match="no Rankle snapshot"):
+        rankle.load(other)

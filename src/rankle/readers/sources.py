@@ -29,7 +29,7 @@ from rankle.readers.stacks.gdb import GdbReader
 from rankle.readers.stacks.py_spy import PySpyReader
 from rankle.readers.stacks.pystack import PystackReader
 from rankle.readers.text import Scanner
-from rankle.storage.snapshots import decode_snapshot
+from rankle.storage.snapshots import NoSnapshot, decode_snapshot
 
 _NOTICED_OF_A_FILE, _NOTICED_IN_ALL = 64 << 10, 512 << 10
 _LARGEST_PASTED_JSON = 8 << 20
@@ -100,6 +100,8 @@ class _Sources:
             self._snapshots.append((content.name, decode_snapshot(whole(content.chunks()))))
         except EOFError as error:
             raise BadInput(f"is not a whole Rankle snapshot: {error}") from None
+        except NoSnapshot as error:
+            raise BadInput(str(error), GapKind.UNRECOGNISED) from None
         except RankleError as error:
             raise BadInput(str(error)) from None
 

@@ -20,6 +20,12 @@ class Packed(Snapshot, frozen=True):
 
 class _Header(msgspec.Struct):
     format: int
+    tables: msgspec.Raw = msgspec.Raw()
+    processes: msgspec.Raw = msgspec.Raw()
+
+
+class NoSnapshot(RankleError):
+    """Other JSON with a `format`, such as a hunt's state or one of its seeds."""
 
 
 def packed(snapshot: Snapshot) -> Packed:
@@ -52,10 +58,12 @@ def _from_format_1(data: bytes) -> bytes:
 def decode_snapshot(data: bytes) -> Snapshot:
     """From uncompressed JSON. Raises `RankleError`, with words that can follow a file's name."""
     try:
-        version = msgspec.json.decode(data, type=_Header).format
-        if version > FORMAT_VERSION:
-            raise RankleError(f"is a snapshot of format {version}; update Rankle to read it")
-        if version < FORMAT_VERSION:
+        header = msgspec.json.decode(data, type=_Header)
+        if header.format > FORMAT_VERSION:
+            raise RankleError(f"is a snapshot of format {header.format}; update Rankle to read it")
+        if not (header.tables or header.processes):
+            raise NoSnapshot("is JSON, but no Rankle snapshot")
+        if header.format < FORMAT_VERSION:
             data = _from_format_1(data)
         return unpacked(msgspec.json.decode(data, type=Packed), Unpacker())
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
