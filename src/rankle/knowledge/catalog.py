@@ -58,9 +58,8 @@ def _asking(
 
     @cache
     def able() -> list[tuple[str, Callable[[Subject], Answer | None]]]:
-        return [
-            (name, ask) for name, each in plugins.frameworks().items() if (ask := question(each))
-        ]
+        every = plugins.frameworks().items()
+        return [(name, ask) for name, each in every if (ask := question(each))]
 
     def first_answer(subject: Subject) -> Answer | None:
         for name, ask in able():

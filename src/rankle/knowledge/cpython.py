@@ -71,11 +71,7 @@ WAITS_ON_STACK = (
     ((JOINS, SHUTDOWN), WaitKind.JOIN, ""),
     ((CONDITION_WAIT,), WaitKind.EVENT, "an event, a queue or a condition"),
     ((site("subprocess.py", "_try_wait"), site("popen_fork.py", "poll")), WaitKind.CHILD, ""),
-    (
-        (site("selectors.py", "select"), site("connection.py", "_recv")),
-        WaitKind.POLL,
-        "a pipe or a socket",
-    ),
+    ((SELECTS, site("connection.py", "_recv")), WaitKind.POLL, "a pipe or a socket"),
     ((site("socket.py"), site("ssl.py")), WaitKind.SOCKET, "a socket"),
 )
 """What a thread whose innermost frame is one of these is waiting for."""
@@ -130,11 +126,8 @@ def is_standard_library(file: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_user_file(file: str) -> bool:
-    return not (
-        is_standard_library(file)
-        or _INSTALLED.search(file)
-        or file.partition("/")[0] in _WELL_KNOWN
-    )
+    is_installed = _INSTALLED.search(file) or file.partition("/")[0] in _WELL_KNOWN
+    return not (is_installed or is_standard_library(file))
 
 
 def package_of(file: str) -> str:

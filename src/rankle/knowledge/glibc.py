@@ -26,20 +26,16 @@ YIELDS = re.compile(r"sched_yield|this_thread::yield")
 FORKING = re.compile(r"^_*(GI_+)?(libc_)?fork$|run_(pre|post)?fork_handlers")
 BLAS_SHUTDOWN = re.compile(r"blas_thread_shutdown")
 OPENMP = re.compile(r"^(gomp|GOMP)_|^__kmp")
-BLOCKING = tuple(
-    (re.compile(pattern), kind)
-    for pattern, kind in (
-        (LOCKS_MUTEX.pattern + r"|mutex::lock|lll_lock_wait", WaitKind.MUTEX),
-        (YIELDS.pattern, WaitKind.SPIN),
-        (
-            r"futex|cond_(timed|clock)?wait|sem_(timed|clock)?wait|pthread_\w*join|^syscall$|Mutex::Lock",
-            WaitKind.NATIVE,
-        ),
-        (r"sleep", WaitKind.SLEEP),
-        (r"wait(4|pid|id)$", WaitKind.CHILD),
-        (r"flock$|fcntl\w*$", WaitKind.FILE_LOCK),
-        (r"(poll|epoll_p?wait|select|read|write|open\w*|recv\w*|send\w*|accept4?)$", WaitKind.POLL),
-    )
+_FUTEX = r"futex|(cond|sem)_(timed|clock)?wait|pthread_\w*join|^syscall$|Mutex::Lock"
+_POLLS = r"(poll|epoll_p?wait|select|read|write|open\w*|recv\w*|send\w*|accept4?)$"
+BLOCKING = (
+    (re.compile(LOCKS_MUTEX.pattern + r"|mutex::lock|lll_lock_wait"), WaitKind.MUTEX),
+    (YIELDS, WaitKind.SPIN),
+    (re.compile(_FUTEX), WaitKind.NATIVE),
+    (re.compile(r"sleep"), WaitKind.SLEEP),
+    (re.compile(r"wait(4|pid|id)$"), WaitKind.CHILD),
+    (re.compile(r"flock$|fcntl\w*$"), WaitKind.FILE_LOCK),
+    (re.compile(_POLLS), WaitKind.POLL),
 )
 """The runtime's functions that block, by how."""
 

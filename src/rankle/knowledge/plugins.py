@@ -10,7 +10,7 @@ import importlib.util
 import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -35,7 +35,7 @@ def load(part: str) -> dict[str, ModuleType]:
     """That part of each framework which has it."""
     found = {}
     for name, package in _packages().items():
-        with guarded(name, _remember(name)):
+        with guarded(name):
             if not hasattr(package, "__path__"):
                 found[name] = package
             elif importlib.util.find_spec(module := f"{package.__name__}.{part}"):
@@ -50,21 +50,17 @@ def hooks(part: str, attribute: str) -> list[tuple[str, Any]]:
 
 
 @contextmanager
-def guarded(name: str, keep: Callable[[Gap], object]) -> Iterator[None]:
-    """One framework's failure must not cost the diagnosis."""
+def guarded(name: str, keep: Callable[[Gap], object] | None = None) -> Iterator[None]:
+    """One framework's failure must not cost the diagnosis. Without `keep` it goes to `broken`."""
     try:
         yield
     except Exception as error:
-        keep(gap_for(name, error))
+        (keep or partial(broken.setdefault, name))(gap_for(name, error))
 
 
 def gap_for(name: str, error: Exception) -> Gap:
     why = secrets.excerpt(f"its plug-in failed with `{type(error).__name__}: {error}`", 300)
     return Gap(f"what is known of {name}", why, "update or remove that plug-in", GapKind.PLUGIN)
-
-
-def _remember(name: str) -> Callable[[Gap], object]:
-    return lambda gap: broken.setdefault(name, gap)
 
 
 def _framework(module: ModuleType) -> Framework:
@@ -79,7 +75,7 @@ def _packages() -> dict[str, ModuleType]:
         modules.setdefault(entry.name, entry.module)
     found = {}
     for name in sorted(modules):
-        with guarded(name, _remember(name)):
+        with guarded(name):
             found[name] = importlib.import_module(modules[name])
             if not isinstance(_framework(found[name]), Framework):
                 del found[name]

@@ -26,9 +26,8 @@ def combined(
     for other in snapshots:
         if other is latest:
             continue
-        apart = {p.rank for p in other.processes if p.rank is not None}.isdisjoint(
-            p.rank for p in processes
-        )
+        ranks = {process.rank for process in other.processes if process.rank is not None}
+        apart = ranks.isdisjoint(process.rank for process in processes)
         if apart or (other.has_endings and latest.has_endings):
             processes += other.processes
         else:

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
 from rankle.model.snapshot import GapKind
-from rankle.readers.evidence import Evidence, Origin
+from rankle.readers.evidence import Evidence
 from rankle.readers.files.pickles import Cut
 from rankle.readers.prefixes import labelled_ranks, origin_of
 from rankle.readers.reader import BadInput, JsonReader, PickleReader, from_frameworks
@@ -15,6 +15,8 @@ from rankle.readers.stacks import py_spy
 
 JSON_START = re.compile(r'^[ \t]*(?:\{\s*"|\[\s*\{)', re.MULTILINE)
 _MOST_DOCUMENTS = 4096
+
+_Read = tuple[str | None, Callable[..., bool]]
 
 
 @cache
@@ -47,40 +49,33 @@ def read_json(name: str, data: bytes, evidence: Evidence) -> bool:
         try:
             document, position = json.JSONDecoder().raw_decode(text, start)
         except (ValueError, RecursionError):
-            return any(
-                _takes(owner, each.read_cut, text[start:], origins[0], evidence)
-                for owner, each in _json_readers()
-            )
+            reads: list[_Read] = [(owner, each.read_cut) for owner, each in _json_readers()]
+            return _offer(reads, evidence, text[start:], origins[0], evidence)
+        reads = [(owner, each.read) for owner, each in _json_readers()]
         for origin in origins:
-            for owner, each in _json_readers():
-                if _takes(owner, each.read, document, origin, evidence):
-                    break
+            _offer(reads, evidence, document, origin, evidence)
     return True
 
 
 def read_pickled(name: str, value: object, evidence: Evidence, among: int = 1) -> None:
     """Raises `BadInput`."""
-    readers, origin = pickle_readers(), origin_of(name)
-    if any(_takes(owner, each.read, value, origin, evidence, among) for owner, each in readers):
+    reads = [(owner, each.read) for owner, each in pickle_readers()]
+    if _offer(reads, evidence, value, origin_of(name), evidence, among):
         return
     if isinstance(value, Cut):
         raise BadInput("is a pickle that is cut short, before anything of use")
-    known = " or ".join(each.name for _, each in readers) or "dump"
+    known = " or ".join(each.name for _, each in pickle_readers()) or "dump"
     raise BadInput(f"is a pickle, but no {known}", GapKind.UNRECOGNISED)
 
 
-def _takes(
-    framework: str | None,
-    read: Callable[..., bool],
-    value: object,
-    origin: Origin,
-    evidence: Evidence,
-    *more: int,
-) -> bool:
-    try:
-        return read(value, origin, evidence, *more)
-    except BadInput:
-        raise
-    except Exception as error:
-        evidence.note_failure(framework, error)
-        return False
+def _offer(reads: Sequence[_Read], evidence: Evidence, *arguments: object) -> bool:
+    """To each reader in turn. Returns whether one of them took it."""
+    for framework, read in reads:
+        try:
+            if read(*arguments):
+                return True
+        except BadInput:
+            raise
+        except Exception as error:
+            evidence.note_failure(framework, error)
+    return False

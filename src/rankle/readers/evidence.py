@@ -133,10 +133,8 @@ class Evidence:
             self._events[key] = speaker, replace(known[1], count=known[1].count + 1)
         elif self._kinds[kind] < _MOST_EVENTS_OF_A_KIND:
             self._kinds[kind] += 1
-            self._events[key] = (
-                speaker,
-                Event(kind, _safe(text), origin.source, line, fields=values),
-            )
+            event = Event(kind, _safe(text), origin.source, line, fields=values)
+            self._events[key] = speaker, event
 
     def sources_with_processes(self) -> list[str]:
         """Those that hold more than messages: stacks, calls or endings."""
@@ -204,11 +202,8 @@ def _match_causes_to_ranks(speakers: list[Speaker]) -> None:
             status = -ending.crash.signal if ending.crash else speaker.exit_status
             by_source[speaker.origin.source, status or 1].append(speaker)
     for alike in by_source.values():
-        named = {
-            (s.rank, s.origin.local_rank if s.rank is None else None): s
-            for s in alike
-            if not _is_anonymous(s)
-        }
+        known = (s for s in alike if not _is_anonymous(s))
+        named = {(s.rank, s.origin.local_rank if s.rank is None else None): s for s in known}
         anonymous = [s for s in alike if _is_anonymous(s) and not _is_victim(s)]
         causes = [s for s in anonymous if _has_cause(s)]
         kinds = {_told_by(speaker) for speaker in causes}
@@ -216,8 +211,7 @@ def _match_causes_to_ranks(speakers: list[Speaker]) -> None:
             continue
         owner = next(iter(named.values()), anonymous[0])
         for speaker in anonymous:
-            speaker.rank, speaker.pid = owner.rank, owner.pid
-            speaker.origin = owner.origin
+            speaker.rank, speaker.pid, speaker.origin = owner.rank, owner.pid, owner.origin
 
 
 def _told_by(speaker: Speaker) -> tuple[bool, bool]:
@@ -278,30 +272,29 @@ def _processes(speakers: list[Speaker]) -> tuple[Process, ...]:
     processes: list[Process] = []
     for speaker in everyone:
         # Every process needs an id of its own. One that is not known is negative.
-        known = speaker.pid and (speaker.origin.host, speaker.pid) not in taken
-        pid = speaker.pid if speaker.pid and known else -len(processes) - 1
+        pid, ending = speaker.pid, speaker.ending
+        if not pid or (speaker.origin.host, pid) in taken:
+            pid = -len(processes) - 1
         taken.add((speaker.origin.host, pid))
-        ending = speaker.ending
-        processes.append(
-            Process(
-                pid=pid,
-                role=speaker.role,
-                rank=speaker.rank,
-                local_rank=speaker.origin.local_rank,
-                host=speaker.origin.host,
-                source=speaker.origin.source,
-                seen=Seen.MOMENT if speaker.threads or speaker.history else Seen.MESSAGES,
-                command=speaker.command,
-                state=State.EXITED if ending else State.ALIVE,
-                exit_status=speaker.exit_status,
-                ending=ending if ordered or not ending else replace(ending, at=None),
-                threads=tuple(speaker.threads.values()),
-                history=speaker.history,
-                groups=speaker.groups,
-                versions=speaker.versions,
-                settings=speaker.settings,
-            )
+        process = Process(
+            pid=pid,
+            role=speaker.role,
+            rank=speaker.rank,
+            local_rank=speaker.origin.local_rank,
+            host=speaker.origin.host,
+            source=speaker.origin.source,
+            seen=Seen.MOMENT if speaker.threads or speaker.history else Seen.MESSAGES,
+            command=speaker.command,
+            state=State.EXITED if ending else State.ALIVE,
+            exit_status=speaker.exit_status,
+            ending=ending if ordered or not ending else replace(ending, at=None),
+            threads=tuple(speaker.threads.values()),
+            history=speaker.history,
+            groups=speaker.groups,
+            versions=speaker.versions,
+            settings=speaker.settings,
         )
+        processes.append(process)
     return tuple(processes)
 
 

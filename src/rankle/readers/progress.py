@@ -12,33 +12,21 @@ _BAR = re.compile(
     r"\[(?P<elapsed>\d{1,4}(?::\d\d){1,2})<",
     re.ASCII,
 )
-_MOST_LOOKS = 8
 _LINES_ABOVE = 40
 
 
-class BarFinder:
+def note_bars(line: Line, evidence: Evidence) -> None:
     """Bars are on too many lines to be a trigger, so they are looked for from other messages."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
-        self._looks = 0
-
-    def look_around(self, line: Line) -> None:
-        self._looks += 1
-        if self._looks > _MOST_LOOKS:
-            return
-        base, seen = origin_of(line.origin.source), set()
-        for raw in [line.raw, *[above for above in line.before() if above.strip()][:_LINES_ABOVE]]:
-            if "%|" not in raw or not (bar := _BAR.search(raw)):
-                continue
-            title, origin = split_prefixes(raw[: bar.start()], base)
-            title = title.strip(" :`")[-60:]
-            seconds = 0
-            for part in bar["elapsed"].split(":"):
-                seconds = seconds * 60 + int(part)
-            if seconds and (origin, title) not in seen:
-                seen.add((origin, title))
-                fields = {"title": title, "percent": bar["percent"], "elapsed": seconds}
-                self._evidence.add_event(
-                    "progress.bar", origin, line.number, bar["count"], **fields
-                )
+    base, seen = origin_of(line.origin.source), set()
+    for raw in [line.raw, *[above for above in line.before() if above.strip()][:_LINES_ABOVE]]:
+        if "%|" not in raw or not (bar := _BAR.search(raw)):
+            continue
+        title, origin = split_prefixes(raw[: bar.start()], base)
+        title = title.strip(" :`")[-60:]
+        seconds = 0
+        for part in bar["elapsed"].split(":"):
+            seconds = seconds * 60 + int(part)
+        if seconds and (origin, title) not in seen:
+            seen.add((origin, title))
+            fields = {"title": title, "percent": bar["percent"], "elapsed": seconds}
+            evidence.add_event("progress.bar", origin, line.number, bar["count"], **fields)

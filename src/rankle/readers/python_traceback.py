@@ -146,9 +146,8 @@ class TracebackReader(TextReader):
 
     def _owners(self, line: Line, writer: _Writer) -> list[Origin]:
         origin = line.origin
-        above = [
-            text for text in line.before(2000)[: line.number - writer.last_line - 1] if text.strip()
-        ]
+        unread = line.before(2000)[: line.number - writer.last_line - 1]
+        above = [text for text in unread if text.strip()]
         introduction = line.raw.partition(HEADER)[0] + "".join(above[:1])
         if "__del__" in introduction:
             writer.in_finalizers.add(line.number)
@@ -160,9 +159,8 @@ class TracebackReader(TextReader):
             if match := heading.search(above[0]):
                 whose: dict[str, Any] = {name: int(n) for name, n in match.groupdict().items()}
                 return [dataclasses.replace(origin, **whose)]
-        if ranks := labelled_ranks(
-            [text for text in above[:3] if text.rstrip("*_` ").endswith(":")]
-        ):
+        labels = [text for text in above[:3] if text.rstrip("*_` ").endswith(":")]
+        if ranks := labelled_ranks(labels):
             return [dataclasses.replace(origin, rank=rank) for rank in ranks]
         # Without a prefix, two tracebacks may well be two processes'.
         return [origin if origin.tag else dataclasses.replace(origin, tag=f"line {line.number}")]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from rankle.knowledge import plugins
@@ -83,6 +82,6 @@ def from_frameworks(attribute: str, prepare: Callable[[Any], Item]) -> list[tupl
     """What they list under this name, each with its framework. `prepare` may refuse by raising."""
     found = []
     for name, items in plugins.hooks("readers", attribute):
-        with plugins.guarded(name, partial(plugins.broken.setdefault, name)):
+        with plugins.guarded(name):
             found += [(name, prepare(item)) for item in items]
     return found

@@ -85,35 +85,32 @@ class _Sources:
         return replace(found, processes=(*cores, *found.processes), gaps=(*found.gaps, *problems))
 
     def _take(self, content: Content) -> None:
-        if content.head.startswith(b"\x7fELF") and content.head[16:18] == b"\x04\x00":
-            self._core(content)
-        elif is_pickle(content.head):
-            value = load_plain(whole(content.chunks()))
-            documents.read_pickled(content.name, value, self._evidence)
-        elif re.match(rb'\s*\{\s*"format"\s*:\s*\d', content.head):
-            self._snapshot(content)
-        else:
-            self._text(content)
+        try:
+            if content.head.startswith(b"\x7fELF") and content.head[16:18] == b"\x04\x00":
+                self._core(content)
+            elif is_pickle(content.head):
+                value = load_plain(whole(content.chunks()))
+                documents.read_pickled(content.name, value, self._evidence)
+            elif re.match(rb'\s*\{\s*"format"\s*:\s*\d', content.head):
+                self._snapshot(content)
+            else:
+                self._text(content)
+        except RankleError as error:
+            kind = GapKind.UNRECOGNISED if isinstance(error, NoSnapshot) else GapKind.UNREAD
+            raise BadInput(str(error), kind) from None
 
     def _snapshot(self, content: Content) -> None:
         try:
             self._snapshots.append((content.name, decode_snapshot(whole(content.chunks()))))
         except EOFError as error:
             raise BadInput(f"is not a whole Rankle snapshot: {error}") from None
-        except NoSnapshot as error:
-            raise BadInput(str(error), GapKind.UNRECOGNISED) from None
-        except RankleError as error:
-            raise BadInput(str(error)) from None
 
     def _core(self, content: Content) -> None:
         with tempfile.NamedTemporaryFile(prefix="rankle-core-") as copy:
             if content.path is None:
                 copy.writelines(content.chunks())
                 copy.flush()
-            try:
-                process = self._read_core(content.path or copy.name)
-            except RankleError as error:
-                raise BadInput(str(error)) from None
+            process = self._read_core(content.path or copy.name)
         rank = rank_in_name(content.name) if process.rank is None else process.rank
         self._cores.append(replace(process, source=content.name, rank=rank))
         if process.groups:

@@ -9,8 +9,6 @@ _WORKER = re.compile(r"c10d::ProcessGroupGloo::runLoop")
 _LOOP = re.compile(r"^gloo::transport::\w+::(Loop::run|Device::loop)")
 _WORK = re.compile(r"c10d::.{0,30}?Async([A-Z][a-z]+)\w*Work::")
 _WAITS = re.compile(r"gloo::transport::\w+::\w*Buffer::wait|c10d::\w*Work::wait")
-
-
 _COLLECTIVE = re.compile(r"^gloo::(?:\(anonymous namespace\)::)?([a-z_]+)\(gloo::\w+Options")
 _NAMES = {"allreduce": "all_reduce", "allgather": "all_gather", "alltoall": "all_to_all"}
 
@@ -19,16 +17,9 @@ def operation_of(thread: Thread) -> str | None:
     """The collective that one of Gloo's worker threads is carrying out."""
     if not any_named(thread.native, _WORKER):
         return None
-    names = (
-        _COLLECTIVE.match(frame.function) or _WORK.search(frame.function) for frame in thread.native
-    )
+    names = (_COLLECTIVE.match(f.function) or _WORK.search(f.function) for f in thread.native)
     name = next((match[1].lower() for match in names if match), None)
     return name and _NAMES.get(name.removesuffix("v"), name)
-
-
-def is_event_loop(thread: Thread) -> bool:
-    """PyTorch starts one for each process group."""
-    return any_named(thread.native, _LOOP)
 
 
 def call_of(thread: Thread) -> Call | None:
@@ -47,7 +38,8 @@ FRAMEWORK = Framework(
             blind_spot="Gloo records no `recv` and no `new_group`: the rank may be inside one",
             is_waiting_worker=call_of,
             operation_of=operation_of,
-            serves_group=is_event_loop,
+            # PyTorch starts one event loop for each process group.
+            serves_group=lambda thread: any_named(thread.native, _LOOP),
         ),
     ),
     native_rests=(_LOOP.pattern, _WORKER.pattern),

@@ -1,10 +1,6 @@
 """Gloo's errors."""
 
-import re
-
 from rankle.readers.messages import NUMBER, MessageReader, message
-from rankle.readers.progress import BarFinder
-from rankle.readers.reader import Line
 
 _PEER = r"\[(?P<peer>[\w.:%]{1,60})\]"
 
@@ -35,13 +31,7 @@ class GlooReader(MessageReader):
         message("gloo.closed", "closed by peer", rf"Connection closed by peer {_PEER}"),
         message("gloo.closed", "read error [", rf"Read error {_PEER}"),
     )
-    _bars: BarFinder | None = None
-
-    def found(self, kind: str, match: re.Match[str], line: Line) -> None:
-        super().found(kind, match, line)
-        if kind == "gloo.timeout":
-            self._bars = self._bars or BarFinder(self.evidence)
-            self._bars.look_around(line)
+    timeouts = ("gloo.timeout",)
 
 
 TEXT_READERS = (GlooReader,)

@@ -37,9 +37,7 @@ _SET = "Horovod's process set "
 
 _OPERATIONS = site("horovod/torch/mpi_ops.py")
 _INITIALISES = site("horovod/common/basics.py", "init")
-_CHANGES_SETS = site(
-    "horovod/common/basics.py", "_add_process_set_impl", "_remove_process_set_impl"
-)
+_CHANGES_SETS = site(_INITIALISES.file, "_add_process_set_impl", "_remove_process_set_impl")
 _OWN_CODE = re.compile(r"^(\S+ )?horovod::|BackgroundThreadLoop|^RunLoopOnce$")
 _OTHER_THREADS = re.compile(r"tcp::(Loop::run|Device::loop)|TimelineWriter|ThreadPool::loop")
 _WAITS_FOR_PEERS = re.compile(r"gloo::transport::\w+::\w*Buffer::wait|gloo::rendezvous::")
@@ -66,12 +64,8 @@ def set_name(number: int) -> str:
     return f"{_SET}{number}"
 
 
-def is_own_group(group: str | None) -> bool:
-    return group is not None and (group == SOME_SET or group.startswith(_SET))
-
-
 def is_handle_wait(call: Call) -> bool:
-    return is_own_group(call.group)
+    return call.group is not None and (call.group == SOME_SET or call.group.startswith(_SET))
 
 
 def operation_name(tensor_name: str) -> str:
@@ -85,9 +79,8 @@ def runs_loop(thread: Thread) -> bool:
     own = glibc.above_runtime(thread.native)
     if thread.python or not own or any_named(own, _OTHER_THREADS):
         return False
-    in_library = re.match(LIBRARY, glibc.library_name(own[-1])) or _OWN_CODE.search(
-        own[-1].function
-    )
+    first = own[-1]
+    in_library = re.match(LIBRARY, glibc.library_name(first)) or _OWN_CODE.search(first.function)
     return bool(in_library) and "epoll" not in thread.native[0].function
 
 

@@ -5,26 +5,17 @@ from collections import defaultdict
 
 from rankle.readers.evidence import Evidence, Origin
 from rankle.readers.exits import ID, STATUS, ExitReader
-from rankle.readers.messages import RANK, MessageReader, message, pattern
+from rankle.readers.messages import RANK, VERSION, MessageReader, message, pattern
 from rankle.readers.reader import Line, TextReader
 
 
 class HorovodReader(MessageReader):
+    package = "horovod"
     messages = (
-        message(
-            "horovod.version",
-            "horovod version",
-            r"Horovod version: v?(?P<version>\d{1,3}\.\d{1,3}\.\d{1,3})",
-        ),
+        message("horovod.version", "horovod version", rf"Horovod version: v?{VERSION}"),
         message("horovod.mismatch", ": one rank ", r"Mismatched (?P<what>[^:]{1,60}): One rank"),
         message("horovod.shutdown", "horovod has been shut down"),
     )
-
-    def found(self, kind: str, match: re.Match[str], line: Line) -> None:
-        if kind == "horovod.version":
-            self.evidence.speaker(line.origin).versions["horovod"] = match["version"]
-        else:
-            super().found(kind, match, line)
 
 
 _WARNING = pattern(r"waiting for remainder of ranks(?: for more than (\d{1,9}) seconds)?")
@@ -60,8 +51,7 @@ class StallReader(TextReader):
             self._start, self._seconds, self._is_new = line, warning[1], True
         if header := _HEADER.search(raw):
             self._is_new, raw = True, raw[header.end() :]
-        is_row = self._read_by_tensor(raw) or self._read_by_rank(raw)
-        if is_row:
+        if is_row := self._read_by_tensor(raw) or self._read_by_rank(raw):
             self._start = self._start or line
         return _LINES_BETWEEN_ROWS if warning or header or is_row else 0
 

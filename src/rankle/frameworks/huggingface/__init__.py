@@ -2,11 +2,14 @@
 
 from rankle.knowledge.framework import Framework, HiddenCall, Package, site
 
-_ACCELERATOR = "accelerate/accelerator.py"
-_TRAINER = "transformers/trainer.py"
+_OF_ACCELERATE = (
+    *("gather", "gather_for_metrics", "reduce", "pad_across_processes", "prepare"),
+    *("wait_for_everyone", "save_state", "load_state", "save_model", "get_state_dict"),
+)
+_OF_TRAINER = ("evaluate", "predict", "save_model")
 
 
-def _for_every_rank(owner: str, file: str, guard: str, *methods: str) -> list[HiddenCall]:
+def _for_all(owner: str, file: str, guard: str, *methods: str) -> list[HiddenCall]:
     return [
         HiddenCall(
             f"{owner}'s `{method}`",
@@ -21,15 +24,8 @@ def _for_every_rank(owner: str, file: str, guard: str, *methods: str) -> list[Hi
 FRAMEWORK = Framework(
     packages=(Package("accelerate", "accelerate"), Package("transformers", "transformers")),
     hidden_calls=(
-        *_for_every_rank(
-            *("Accelerate", _ACCELERATOR, "is_main_process"),
-            *("gather", "gather_for_metrics", "reduce", "pad_across_processes", "prepare"),
-            *("wait_for_everyone", "save_state", "load_state", "save_model", "get_state_dict"),
-        ),
-        *_for_every_rank(
-            *("Trainer", _TRAINER, "is_world_process_zero"),
-            *("evaluate", "predict", "save_model"),
-        ),
+        *_for_all("Accelerate", "accelerate/accelerator.py", "is_main_process", *_OF_ACCELERATE),
+        *_for_all("Trainer", "transformers/trainer.py", "is_world_process_zero", *_OF_TRAINER),
         HiddenCall(
             "Transformers' `generate`",
             (site("transformers/generation/utils.py", "generate"),),

@@ -16,15 +16,12 @@ CHANNELS = re.compile(r"/SYSV|/.*(?i:mpi\w*_sh|intel_mpi|ucx_shm|_segment\.|psm\
 """Paths of the shared memory through which the ranks of one host talk."""
 COPIES_FROM_PEER = re.compile(r"process_vm_(read|write)v")
 
-_ROOTED = {
+_SENDS = "Send Ssend Rsend send ssend Isend Issend Irsend isend issend"
+_SIGNATURES = {
     **dict.fromkeys(("Bcast", "bcast", "gather", "scatter"), "data root"),
     **dict.fromkeys(("Gather", "Gatherv", "Scatter", "Scatterv"), "data into root"),
     "Reduce": "data into op root",
     "reduce": "data op root",
-}
-_SENDS = "Send Ssend Rsend send ssend Isend Issend Irsend isend issend"
-_SIGNATURES = {
-    **_ROOTED,
     **dict.fromkeys(_SENDS.split(), "data dest tag"),
     **dict.fromkeys(("Recv", "recv", "Irecv", "irecv"), "into source tag"),
     **dict.fromkeys(("Probe", "Mprobe", "probe", "mprobe"), "source tag"),
@@ -112,11 +109,7 @@ FRAMEWORK = Framework(
     native_rests=(r"^(epoll|poll)_dispatch$", r"^ucs_event_set_wait$"),
     rank_libraries=(LIBRARY,),
     spinning_libraries=(LIBRARY,),
-    launchers=(
-        r"mpi(exec|run)(\.\w+)?",
-        r"hydra_(pmi|bstrap)_proxy",
-        r"(orte|prte)(d|run)?",
-    ),
+    launchers=(r"mpi(exec|run)(\.\w+)?", r"hydra_(pmi|bstrap)_proxy", r"(orte|prte)(d|run)?"),
     job_variables=("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
     rank_variables=(
         RankVariables("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 
 
 class Gravity(Enum):
@@ -15,19 +16,24 @@ class Gravity(Enum):
 
 @dataclass(frozen=True)
 class NcclWarning:
-    name: str
     gravity: Gravity
-    triggers: tuple[str, ...]
-    """Literal text in lower case, by which it is found without the words 'NCCL WARN'."""
+    name: str
     pattern: str
     meaning: str
     """A headline, or the reason to dismiss it. It may use the pattern's groups as fields."""
     code: str = ""
     help: str = ""
     caveat: str = ""
+    triggers: tuple[str, ...] = ()
+    """Literal text in lower case, by which it is found without the words 'NCCL WARN'."""
     is_local: bool = False
     """The fault is with the process that printed it."""
 
+
+_fault = partial(NcclWarning, Gravity.FAULT)
+_suspect = partial(NcclWarning, Gravity.SUSPECT)
+_consequence = partial(NcclWarning, Gravity.CONSEQUENCE)
+_harmless = partial(NcclWarning, Gravity.HARMLESS)
 
 SLICE_SIZES = {1 << 20: "Simple", 1 << 15: "LL"}
 """The bytes that each protocol sends at a time in NCCL 2.4 (NVIDIA/nccl issue 238)."""
@@ -45,21 +51,18 @@ _RECEIVER = "the receiver prints this, and it does not say which side is wrong"
 
 # The first row that matches wins.
 WARNINGS = (
-    NcclWarning(
+    _fault(
         "truncated",
-        Gravity.FAULT,
-        ("message truncated",),
         rf"message truncated ?: ?receiving {_SIZES}",
         "ranks disagree on a collective's size or on NCCL's protocol settings: "
         "one was sent {sent} bytes instead of {expected}",
         "size-mismatch",
         _COMPARE,
         _RECEIVER,
+        triggers=("message truncated",),
     ),
-    NcclWarning(
+    _fault(
         "setup-truncated",
-        Gravity.FAULT,
-        (),
         rf"message truncated ?: ?received {_SIZES}",
         "ranks disagree while NCCL connects them: "
         "a set-up message had {sent} bytes instead of {expected}",
@@ -67,10 +70,8 @@ WARNINGS = (
         _COMPARE,
         "mixed NCCL versions or settings, or calls in a different order, can do this (inferred)",
     ),
-    NcclWarning(
+    _fault(
         "ib-size",
-        Gravity.FAULT,
-        ("collective mismatch error",),
         r"collective mismatch error,? local size (?P<sent>\d{1,18}) remote (?:size )?"
         r"(?P<expected>\d{1,18})",
         "ranks disagree on a collective's size or on NCCL's protocol settings: "
@@ -78,143 +79,125 @@ WARNINGS = (
         "size-mismatch",
         _COMPARE,
         "the message does not say which side is wrong",
+        triggers=("collective mismatch error",),
     ),
-    NcclWarning(
+    _fault(
         "disagreement",
-        Gravity.FAULT,
-        (),
         r"message truncated ?: ?receiv|collective mismatch error",
         "ranks disagree on the size of a message that NCCL sent",
         "size-mismatch",
         _COMPARE,
         _RECEIVER,
     ),
-    NcclWarning(
+    _suspect(
         "order",
-        Gravity.SUSPECT,
-        ("mismatched collective detected", "your program may be hanging"),
         r"mismatched collective detected|your program may be hanging",
         "NCCL suspects that ranks issued different collectives",
         "collective-mismatch",
         "log every call with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL, and explain that log",
         "sends and receives can set off this warning in a correct program",
+        triggers=("mismatched collective detected", "your program may be hanging"),
     ),
-    NcclWarning(
+    _fault(
         "versions",
-        Gravity.FAULT,
-        ("mismatched nccl version",),
         r"mismatched nccl version detected",
         "ranks have loaded different versions of NCCL",
         "version-mismatch",
         "install one NCCL on every host; `grep libnccl /proc/PID/maps` shows which one is loaded",
+        triggers=("mismatched nccl version",),
     ),
-    NcclWarning(
+    _fault(
         "duplicate-gpu",
-        Gravity.FAULT,
-        ("duplicate gpu detected", "multiple ranks are using the same gpu"),
         r"duplicate gpu detected(?: ?: ?rank (?P<one>\d{1,7}) and rank (?P<other>\d{1,7}))?"
         r"|multiple ranks are using the same gpu",
         "two ranks of one communicator use the same GPU",
         "duplicate-gpu",
         "call `torch.cuda.set_device(local_rank)` before the first collective, and start no more "
         "ranks on a host than CUDA_VISIBLE_DEVICES has GPUs",
+        triggers=("duplicate gpu detected", "multiple ranks are using the same gpu"),
     ),
-    NcclWarning(
+    _fault(
         "rank-count",
-        Gravity.FAULT,
-        ("mismatch in rank count", "mismatch in info from procs"),
         r"mismatch in (?:rank count|info) from procs",
         "ranks disagree on how many ranks the communicator has",
         "world-size-mismatch",
         "give every rank the same world size, and create groups in the same order on all of them",
+        triggers=("mismatch in rank count", "mismatch in info from procs"),
     ),
-    NcclWarning(
+    _fault(
         "duplicate-rank",
-        Gravity.FAULT,
-        ("has already checked in",),
         r"rank (?P<member>\d{1,7}) of \d{1,7} ranks has already checked in",
         "two processes claim to be rank {member} of one communicator",
         "duplicate-rank",
         "give each node its own node rank, and end any process left from an earlier run",
+        triggers=("has already checked in",),
     ),
-    NcclWarning(
+    _fault(
         "no-interface",
-        Gravity.FAULT,
-        ("no socket interface found",),
         r"no socket interface found|net/socket ?: no (?:usable listening )?interface found",
         "NCCL found no network interface to use",
         "wrong-interface",
         _INTERFACE,
+        triggers=("no socket interface found",),
         is_local=True,
     ),
-    NcclWarning(
+    _fault(
         "shm",
-        Gravity.FAULT,
-        ("/dev/shm/nccl-", "while creating shared memory segment"),
         r"failed to extend /dev/shm(?!.{0,120}error: (?!no ))|posix_fallocate failed ?: no space"
         r"|while creating shared memory segment.{0,200}no space left",
         "/dev/shm is full: NCCL could not allocate its shared memory",
         "shared-memory-full",
         "enlarge /dev/shm (`docker run --shm-size=8g`; in Kubernetes, an emptyDir with "
         "`medium: Memory`); `df -h /dev/shm` shows its size",
+        triggers=("/dev/shm/nccl-", "while creating shared memory segment"),
         is_local=True,
     ),
-    NcclWarning(
+    _suspect(
         "shm-other",
-        Gravity.SUSPECT,
-        (),
         r"while (?:creating|attaching to) shared memory segment|failed to extend /dev/shm",
         "NCCL could not set up a segment of shared memory",
         "shared-memory-failed",
         "check `df -h /dev/shm`, and that the ranks of a host share one /dev/shm",
     ),
-    NcclWarning(
+    _suspect(
         "pinned-memory",
-        Gravity.SUSPECT,
-        ("call to ibv_reg_mr", "call to ibv_create_"),
         r"call to ibv_(?:reg_mr|create_[cq][qp])\w{0,20} failed",
         "NCCL could not register memory with the InfiniBand adapter",
         "network-error",
         "check that `ulimit -l` is unlimited inside the job",
+        triggers=("call to ibv_reg_mr", "call to ibv_create_"),
         is_local=True,
     ),
-    NcclWarning(
+    _consequence(
         "peer-closed",
-        Gravity.CONSEQUENCE,
-        ("closed by remote peer",),
         r"connection closed by remote(?: peer)?(?: (?P<peer>[\w.:%-]{1,100}))?",
         "the peer had already exited or aborted",
+        triggers=("closed by remote peer",),
     ),
-    NcclWarning(
+    _suspect(
         "unreachable",
-        Gravity.SUSPECT,
-        ("socketstartconnect", "socketpollconnect", "exceeded error retry count"),
         r"connect to (?P<peer>[\w.:%-]{1,100})(?:<\d{1,5}>)? (?:failed|returned)"
         r"|socket(?:start|poll)connect|call to connect (?:failed|timeout)",
         "NCCL could not connect to a peer",
         "peer-unreachable",
         f"check that the peer was still alive; then {_INTERFACE}, and check routes and firewalls",
         "a wrong interface, a firewall and a peer that has exited all look like this",
+        triggers=("socketstartconnect", "socketpollconnect", "exceeded error retry count"),
     ),
-    NcclWarning(
+    _harmless(
         "stray-client",
-        Gravity.HARMLESS,
-        ("wrong magic", "socket magic mismatch"),
         r"wrong magic|socket magic mismatch",
         "something outside the job connected to one of NCCL's ports; that is no rank's fault, but "
         "if the job hung right then, keep scanners and health probes off those ports",
+        triggers=("wrong magic", "socket magic mismatch"),
     ),
-    NcclWarning(
+    _consequence(
         "ib-flushed",
-        Gravity.CONSEQUENCE,
-        (),
         r"got completion.{0,200}?(?:with error |status=(?:\w{1,40}\(|\(\w{1,40}\))?)5\b",
         "the adapter dropped queued work after an earlier error",
     ),
-    NcclWarning(
+    _suspect(
         "ib-retries",
-        Gravity.SUSPECT,
-        (),
         r"got completion(?: from peer (?P<peer>[\w.:%-]{1,100}))?.{0,200}?"
         r"(?:with error |status=(?:\w{1,40}\(|\(\w{1,40}\))?)12\b",
         "an InfiniBand or RoCE peer did not answer, and the retries ran out",
@@ -223,54 +206,46 @@ WARNINGS = (
         "NCCL_IB_GID_INDEX and the routes with `ib_write_bw`; if later, the links with `ibstat`",
         "the fault is in the fabric or with the peer, not with the rank that reports it",
     ),
-    NcclWarning(
+    _suspect(
         "ib-completion",
-        Gravity.SUSPECT,
-        ("got completion ",),
         r"got completion (?:from peer (?P<peer>[\w.:%-]{1,100})|with (?:error|status))",
         "an InfiniBand or RoCE transfer failed",
         "network-error",
         "look at `dmesg` and `ibstat` on both hosts; NCCL_IB_DISABLE=1 shows if the fabric is why",
+        triggers=("got completion ",),
     ),
-    NcclWarning(
+    _suspect(
         "ib-fatal",
-        Gravity.SUSPECT,
-        ("async fatal event",),
         r"async fatal event",
         "an InfiniBand adapter reported a fatal event",
         "network-error",
         "look at `dmesg` and `ibstat` on that host",
+        triggers=("async fatal event",),
     ),
-    NcclWarning(
+    _harmless(
         "ib-event",
-        Gravity.HARMLESS,
-        (),
         r"got (?:non-fatal )?async (?:error )?event",
         "a port changed its state, which NCCL survives unless a transfer then fails",
     ),
-    NcclWarning(
+    _suspect(
         "cuda",
-        Gravity.SUSPECT,
-        ("cuda failure",),
         r"cuda failure (?:\d{1,5} )?'(?P<error>[^']{1,120})",
         "a CUDA call inside NCCL failed with '{error}'",
         "cuda-error",
         "run with CUDA_LAUNCH_BLOCKING=1 to find the call, and look for Xid lines in `dmesg`; "
         "if memory ran out, leave some free for NCCL's buffers",
         "CUDA can report an earlier kernel's error here",
+        triggers=("cuda failure",),
         is_local=True,
     ),
-    NcclWarning(
+    _harmless(
         "no-infiniband",
-        Gravity.HARMLESS,
-        ("failed to open libibverbs", "net/ib : no device found"),
         r"failed to open libibverbs|net/ib ?: no device found",
         "NCCL falls back to sockets when there is no InfiniBand",
+        triggers=("failed to open libibverbs", "net/ib : no device found"),
     ),
-    NcclWarning(
+    _consequence(
         "socket",
-        Gravity.CONSEQUENCE,
-        (),
         r"socket (?:recv|send) failed|call to (?:recv|send|write|read).{0,120} failed"
         r"|\[(?:proxy )?service[^\]]{0,30}\]|error encountered progressing|proxy call to rank"
         r"|connection reset by peer|broken pipe",

@@ -1,6 +1,5 @@
 """PyTorch: torch.distributed, DistributedDataParallel, the data loader and torchrun."""
 
-import math
 import re
 
 from rankle.frameworks.torch import parallel
@@ -16,7 +15,6 @@ from rankle.knowledge.framework import (
     site,
 )
 from rankle.model.record import Record
-from rankle.model.snapshot import Collective
 from rankle.model.threads import Call, CallKind, Frame, Motion, Thread, WaitKind
 
 BATCH = "a batch from its data loader"
@@ -74,10 +72,6 @@ _NATIVE_WAITS = (
     ),
 )
 
-# Every rank must pass the same number of elements to these. Gathers, scatters and all-to-alls
-# may be uneven, and NCCL's list forms of all_gather and reduce_scatter may be too.
-_SAME_SIZE = {"all_reduce", "broadcast", "reduce", "all_gather_base", "reduce_scatter_base"}
-
 # c10/core/ScalarType.h, in the order of the enumeration.
 _SCALAR_TYPES = (
     *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex32"),
@@ -116,28 +110,14 @@ def in_data_parallel_step(thread: Thread) -> bool:
     """Whether the thread is in a collective that a training step issues by itself."""
     if any_at(thread.python[:4], site(_DATA_PARALLEL.file, "__init__")):
         return False
-    return any_named(thread.native, _REDUCER) or any_at(
-        thread.python[:2], _DATA_PARALLEL, _BACKWARD
-    )
+    in_python = any_at(thread.python[:2], _DATA_PARALLEL, _BACKWARD)
+    return in_python or any_named(thread.native, _REDUCER)
 
 
 def split_profiling_name(name: str) -> tuple[str, str]:
     """'nccl:_all_gather_base' gives the backend and the operation."""
     backend, _, operation = name.rpartition(":")
     return backend, operation.lstrip("_")
-
-
-def agreed_dtype(call: Collective) -> str | None:
-    """The dtype that every rank's side of this call must have."""
-    return call.dtypes[0] if call.dtypes and not call.point_to_point else None
-
-
-def agreed_size(call: Collective) -> int | None:
-    """The number of elements that every rank must pass, or None where they may differ."""
-    same_size = call.operation in _SAME_SIZE or (
-        call.backend == "gloo" and call.operation in ("all_gather", "gather")
-    )
-    return sum(map(math.prod, call.shapes)) if same_size and call.shapes else None
 
 
 FRAMEWORK = Framework(

@@ -31,6 +31,7 @@ _CHUNK = 2 << 20
 _PIECE = 128 << 10
 """A decompressor is asked for this much at a time: damage may cost the whole piece."""
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
+_Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 @dataclass(frozen=True)
@@ -89,15 +90,10 @@ class Unpacker:
             self._file("standard input", lambda: nullcontext(sys.stdin.buffer), 0)
         else:
             name = os.fsencode(path).decode(errors="replace")
-            self._file(name, partial(_open, path), 0, path if os.path.isfile(path) else None)
+            opened = cast(_Opener, partial(open, path, "rb"))
+            self._file(name, opened, 0, path if os.path.isfile(path) else None)
 
-    def _file(
-        self,
-        name: str,
-        opened: Callable[[], AbstractContextManager[IO[bytes]]],
-        depth: int,
-        path: str | None = None,
-    ) -> None:
+    def _file(self, name: str, opened: _Opener, depth: int, path: str | None = None) -> None:
         name = name.encode(errors="replace").decode()
         self._files += 1
         try:
@@ -155,10 +151,6 @@ class Unpacker:
                 raise damage
             if not chunk:
                 return
-
-
-def _open(path: str) -> IO[bytes]:
-    return open(path, "rb")
 
 
 def _decompressed(stream: IO[bytes], head: bytes) -> IO[bytes]:

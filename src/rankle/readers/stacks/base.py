@@ -35,9 +35,8 @@ class Stack:
     def add(self, frame: Frame, *, native: bool) -> None:
         frames = self.native if native else self.python
         if len(frames) < _MOST_FRAMES:
-            frames.append(
-                Frame(frame.function[:_LONGEST_NAME], frame.file, frame.line, frame.library)
-            )
+            name = frame.function[:_LONGEST_NAME]
+            frames.append(Frame(name, frame.file, frame.line, frame.library))
 
     def quote(self, source: str) -> None:
         """Gives the last Python frame its line of source."""

@@ -5,19 +5,15 @@ import signal
 
 from msgspec.structs import replace
 
+from rankle.knowledge.glibc import FATAL_SIGNALS
 from rankle.model.endings import Crash
 from rankle.model.threads import Frame
+from rankle.readers.exits import SIGNALS
 from rankle.readers.reader import Line
 from rankle.readers.stacks.base import FOLLOW, Dump, Stack, StackReader
 
-_SIGNALS = {
-    "Segmentation fault": signal.SIGSEGV,
-    "Aborted": signal.SIGABRT,
-    "Bus error": signal.SIGBUS,
-    "Floating point exception": signal.SIGFPE,
-    "Floating-point exception": signal.SIGFPE,
-    "Illegal instruction": signal.SIGILL,
-}
+_SIGNALS = {text: number for text, number in SIGNALS.items() if number in FATAL_SIGNALS}
+_SIGNALS["Floating-point exception"] = signal.SIGFPE
 _FATAL = re.compile(r"Fatal Python error: (.*)")
 _THREAD = re.compile(
     r"(?:(Current t|T)hread 0x([0-9a-f]{1,16}) (?:\[(.*)\] )?|Stack )\(most recent call first\)"

@@ -51,9 +51,7 @@ class GdbReader(StackReader):
             number = getattr(signal, struck[1], None)
             if number in glibc.FATAL_SIGNALS:
                 self.dump_at(line).crash = Crash(int(number))
-        elif (python := _PYTHON_FRAME.match(text)) and "most recent call first" in self._heading(
-            line
-        ):
+        elif (python := _PYTHON_FRAME.match(text)) and _is_under_py_bt(line):
             dump, stack = self.open_stack(line)
             if dump and stack:
                 stack.add(Frame(python[3], python[1], int(python[2])), native=False)
@@ -62,9 +60,6 @@ class GdbReader(StackReader):
             return 0
         return FOLLOW
 
-    def _heading(self, line: Line) -> str:
-        return next((above for above in line.before()[:400] if "Traceback" in above), "")
-
     def _continues(self, line: Line) -> bool:
         """gdb wraps a long frame, and a paste may lose the indentation of the rest."""
         begun, (dump, _) = self._unfinished.get(line.origin), self.open_stack(line)
@@ -72,15 +67,12 @@ class GdbReader(StackReader):
         if not (begun and dump) or _LOCATION.search(begun) or len(begun) > _LONGEST_FRAME:
             return False
         is_open = begun.count("(") > begun.count(")") or "(" not in begun
-        if (
-            not rest
-            or rest.startswith(("at ", "from ", "("))
-            or (is_open and not _THREAD.match(rest))
-        ):
-            if rest and not rest.startswith("(gdb)"):
-                self._unfinished[line.origin], dump.last_line = f"{begun} {rest}", line.number
-            return not rest.startswith("(gdb)")
-        return False
+        goes_on = rest.startswith(("at ", "from ", "(")) or (is_open and not _THREAD.match(rest))
+        if rest and (not goes_on or rest.startswith("(gdb)")):
+            return False
+        if rest:
+            self._unfinished[line.origin], dump.last_line = f"{begun} {rest}", line.number
+        return True
 
     def _begin_thread(self, line: Line, number: int, tid: int, name: str) -> None:
         # gdb numbers each process's threads from 1, so a number that recurs is another process.
@@ -137,17 +129,19 @@ class GdbReader(StackReader):
         main = next((stack for stack in dump.stacks if stack.is_main), None)
         dump.pid = main.tid if main else None
         for stack in dump.stacks:
-            stack.name = (
-                "" if main and stack is not main and stack.name == main.name else stack.name
-            )
+            if main and stack is not main and stack.name == main.name:
+                stack.name = ""
+
+
+def _is_under_py_bt(line: Line) -> bool:
+    heading = next((above for above in line.before()[:400] if "Traceback" in above), "")
+    return "most recent call first" in heading
 
 
 def _crash_in(stack: Stack | None, crash: Crash) -> Crash:
     if stack is None:
         return crash
-    handlers = [
-        i for i, frame in enumerate(stack.native) if "signal handler called" in frame.function
-    ]
+    handlers = [i for i, f in enumerate(stack.native) if "signal handler called" in f.function]
     return replace(
         crash,
         tid=stack.tid if stack.tid > 0 else None,

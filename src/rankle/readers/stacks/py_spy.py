@@ -47,21 +47,16 @@ class PySpyReader(StackReader):
         return FOLLOW
 
     def complete(self, dump: Dump) -> None:
-        _mark_main(dump)
+        for stack in dump.stacks:
+            stack.is_main |= stack.tid == dump.pid
 
 
 def _add(stack: Stack, function: str, file: str, line: int | None) -> None:
     if re.search(r"\.so(\.|$)", file) or not line:
         stack.add(Frame("??" if function.startswith("0x") else function, library=file), native=True)
-    elif re.search(r"\.(c|cc|cpp|cxx|h|hpp|S|cu|rs)$", file):
-        stack.add(Frame(function, file, line), native=True)
     else:
-        stack.add(Frame(function, file, line), native=False)
-
-
-def _mark_main(dump: Dump) -> None:
-    for stack in dump.stacks:
-        stack.is_main |= stack.tid == dump.pid
+        is_native = re.search(r"\.(c|cc|cpp|cxx|h|hpp|S|cu|rs)$", file) is not None
+        stack.add(Frame(function, file, line), native=is_native)
 
 
 class _Frame(msgspec.Struct):
@@ -87,19 +82,14 @@ def _read_json(document: object, origin: Origin, evidence: Evidence) -> bool:
         return False
     dumps: dict[int, Dump] = {}
     for thread in threads:
-        stack = Stack(
-            (thread.os_thread_id or thread.thread_id) % (1 << 62),
-            thread.thread_name or "",
-            gil=Gil.HOLDS if thread.owns_gil else Gil.UNKNOWN,
-            running=thread.active,
-            is_main=thread.thread_name == "MainThread",
-        )
+        pid, tid = thread.pid % (1 << 31), (thread.os_thread_id or thread.thread_id) % (1 << 62)
+        name, gil = thread.thread_name or "", Gil.HOLDS if thread.owns_gil else Gil.UNKNOWN
+        is_main = name == "MainThread" or tid == pid
+        stack = Stack(tid, name, gil=gil, running=thread.active, is_main=is_main)
         for frame in thread.frames:
             _add(stack, frame.name, frame.filename, frame.line % (1 << 31))
-        pid = thread.pid % (1 << 31)
         dumps.setdefault(pid, Dump(origin, 0, None, pid)).stacks.append(stack)
     for dump in dumps.values():
-        _mark_main(dump)
         deliver(dump, evidence)
     return bool(dumps)
 

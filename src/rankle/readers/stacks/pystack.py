@@ -44,10 +44,9 @@ class PystackReader(StackReader):
         return FOLLOW
 
     def complete(self, dump: Dump) -> None:
-        main = min(dump.stacks, key=lambda stack: stack.tid, default=None)
+        if not dump.stacks:
+            return
+        main = min(dump.stacks, key=lambda stack: stack.tid)
+        main.is_main, dump.pid, inherited = True, main.tid, main.name
         for stack in dump.stacks:
-            stack.is_main = stack is main
-        names = main.name if main else ""
-        for stack in dump.stacks:
-            stack.name = "" if stack.name == names else stack.name
-        dump.pid = main.tid if main else None
+            stack.name = "" if stack.name == inherited else stack.name

@@ -111,10 +111,8 @@ class NcclReader(TextReader):
         for name, shape in _WARNINGS:
             if match := shape.search(words):
                 fields = match.groupdict()
-                is_doubtful = match[0].lower().startswith(_COMMON_WORDS) and not any(
-                    fields.values()
-                )
-                if is_doubtful and "nccl" not in lowered:
+                is_common = match[0].lower().startswith(_COMMON_WORDS)
+                if is_common and not any(fields.values()) and "nccl" not in lowered:
                     return 0
                 fields |= {"name": name, "device": device}
                 self.evidence.add_event("nccl.warning", origin, number, words, **fields)

@@ -102,11 +102,9 @@ class RasReader(TextReader):
 
     def _add_silent(self, line: Line, **fields: object) -> None:
         if self._silence:
-            dead = "yes" if self._silence == "dead" else None
+            fields = {"dead": "yes" if self._silence == "dead" else None, **fields}
             origin = Origin(line.origin.source)
-            self.evidence.add_event(
-                "ras.silent", origin, line.number, line.text, dead=dead, **fields
-            )
+            self.evidence.add_event("ras.silent", origin, line.number, line.text, **fields)
 
     def _end_section(self) -> None:
         if line := self._line:
@@ -145,9 +143,7 @@ def read_json(document: object, origin: Origin, evidence: Evidence) -> bool:
         return False
     origin = Origin(origin.source)
     evidence.add_event("ras.report", origin, 0, "")
-    processes = {
-        (each.host, each.pid) for comm in communicators for each in comm.ranks + comm.missing_ranks
-    }
+    processes = {(r.host, r.pid) for comm in communicators for r in comm.ranks + comm.missing_ranks}
     gpus = max([len(processes), *(comm.size for comm in communicators)])
     for comm in communicators:
         for each in comm.missing_ranks:

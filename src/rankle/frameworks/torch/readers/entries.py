@@ -23,19 +23,9 @@ _MOST_KEPT = 4096
 _MOST_TENSORS, _MOST_DIMENSIONS, _MOST_FRAMES, _LONGEST_TEXT = 64, 8, 64, 300
 _EXCHANGE = re.compile(r"(send|recv)(?: \d+(?:->|<-)(\d{1,7})$)?")
 _NEEDS_NEIGHBOURS = re.compile(r"send|recv|coalesced|^$")
-_DTYPES = {
-    "Byte": "uint8",
-    "Char": "int8",
-    "Short": "int16",
-    "Int": "int32",
-    "Long": "int64",
-    "Half": "float16",
-    "Float": "float32",
-    "Double": "float64",
-    "ComplexHalf": "complex32",
-    "ComplexFloat": "complex64",
-    "ComplexDouble": "complex128",
-}
+_SCALAR_TYPES = "Byte Char Short Int Long Half Float Double ComplexHalf ComplexFloat ComplexDouble"
+"""The first of c10's enumeration, in its order. The later ones have their dtype's name."""
+_DTYPES = {name: torch.dtype_name(code) for code, name in enumerate(_SCALAR_TYPES.split())}
 
 MembersOf = Callable[[str], tuple[int, ...]]
 
@@ -137,11 +127,8 @@ def fold_batches(entries: Sequence[Entry], *, wrapped: bool) -> list[Entry]:
     folded: list[Entry] = []
     open_batches: dict[str, list[Entry]] = {}
     for entry in entries:
-        batch = open_batches.get(entry.group)
-        if not batch or (batch[0].sequence, batch[0].exchanges) != (
-            entry.sequence,
-            entry.exchanges,
-        ):
+        batch, numbers = open_batches.get(entry.group), (entry.sequence, entry.exchanges)
+        if not batch or (batch[0].sequence, batch[0].exchanges) != numbers:
             batch = open_batches[entry.group] = []
         if entry.operation != "coalesced":
             batch.append(entry)
@@ -266,9 +253,8 @@ def _shapes(sizes: object) -> tuple[tuple[int, ...], ...]:
     if not isinstance(sizes, list | tuple) or len(sizes) > _MOST_TENSORS:
         return ()
     for shape in sizes:
-        if not isinstance(shape, list | tuple) or len(shape) > _MOST_DIMENSIONS:
-            return ()
-        if None in map(count_of, shape):
+        is_shape = isinstance(shape, list | tuple) and len(shape) <= _MOST_DIMENSIONS
+        if not is_shape or None in map(count_of, shape):
             return ()
     return _shared(tuple(map(tuple, sizes)))
 

@@ -1,16 +1,13 @@
 """PyTorch's rendezvous, barriers and fingerprints."""
 
-import re
-
-from rankle.readers.messages import NUMBER, RANK, MessageReader, message, pattern
+from rankle.readers.messages import NUMBER, RANK, VERSION, MessageReader, message, pattern
 from rankle.readers.reader import Line, TextReader
-
-_VERSION = r"(?P<version>\d{1,3}\.\d{1,3}\.\d{1,3})"
 
 
 class TorchReader(MessageReader):
+    package = "torch"
     messages = (
-        message("torch.version", "pytorch version", rf"PyTorch version: {_VERSION}"),
+        message("torch.version", "pytorch version", rf"PyTorch version: {VERSION}"),
         message(
             "torch.barrier",
             "failed to pass monitoredbarrier",
@@ -56,12 +53,6 @@ class TorchReader(MessageReader):
         message("torch.not-destroyed", "was not called before program exit", once=True),
     )
 
-    def found(self, kind: str, match: re.Match[str], line: Line) -> None:
-        if kind == "torch.version":
-            self.evidence.speaker(line.origin).versions["torch"] = match["version"]
-        else:
-            super().found(kind, match, line)
-
 
 _SIDE = pattern(rf"Rank (?P<member>{RANK}) is running (?:inconsistent )?collective:")
 # Each needs the character that ends it, so that a value which was cut short is not compared.
@@ -83,12 +74,10 @@ class FingerprintReader(TextReader):
         ends = [side.start() for side in sides[1:]] + [len(line.raw)]
         for side, end in zip(sides, ends, strict=False):
             text = line.raw[side.start() : end]
-            fields = {
-                name: found[1] for name, part in _PARTS.items() if (found := part.search(text))
-            }
+            parts = ((name, part.search(text)) for name, part in _PARTS.items())
+            fields = {name: found[1] for name, found in parts if found}
             is_own = not line.raw[: side.start()].lower().rstrip().endswith("but")
             fields |= {"member": side["member"], "side": "own" if is_own else "peer"}
-            self.evidence.add_event(
-                "torch.fingerprint", line.origin, line.number, side[0], **fields
-            )
+            add = self.evidence.add_event
+            add("torch.fingerprint", line.origin, line.number, side[0], **fields)
         return 0

@@ -140,11 +140,8 @@ def _doubt(
 ) -> tuple[str, str, GapKind] | None:
     """Why the rank may have issued later calls than these, and what to do about it."""
     if is_cut:
-        return (
-            f"it is cut short; {len(entries)} whole entries were read",
-            _COPY_AGAIN,
-            GapKind.UNREAD,
-        )
+        why = f"it is cut short; {len(entries)} whole entries were read"
+        return why, _COPY_AGAIN, GapKind.UNREAD
     if is_damaged:
         return "some of its entries are damaged", _COPY_AGAIN, GapKind.UNREAD
     statuses = document.get("pg_status")

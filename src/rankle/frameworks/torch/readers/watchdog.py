@@ -4,9 +4,8 @@ import re
 from dataclasses import replace
 
 from rankle.model.snapshot import DEFAULT_GROUP
-from rankle.readers.evidence import Evidence, Origin
+from rankle.readers.evidence import Origin
 from rankle.readers.messages import NUMBER, RANK, MessageReader, message, pattern
-from rankle.readers.progress import BarFinder
 from rankle.readers.reader import Line
 
 _WHO = pattern(
@@ -53,10 +52,7 @@ class WatchdogReader(MessageReader):
         ),
         message(_DESYNC + "absent", "are the lagging ranks", rf"{_MEMBERS} are the lagging ranks"),
     )
-
-    def __init__(self, evidence: Evidence) -> None:
-        super().__init__(evidence)
-        self._bars = BarFinder(evidence)
+    timeouts = ("torch.timeout",)
 
     def found(self, kind: str, match: re.Match[str], line: Line) -> None:
         fields, origin = match.groupdict(), line.origin
@@ -80,8 +76,6 @@ class WatchdogReader(MessageReader):
                 if fields["group"] == DEFAULT_GROUP:
                     self.evidence.link(origin, int(fields["member"]))
         self.evidence.add_event(kind, origin, line.number, match[0], **fields)
-        if kind == "torch.timeout":
-            self._bars.look_around(line)
 
 
 def _group(header: re.Match[str], origin: Origin) -> str | None:
