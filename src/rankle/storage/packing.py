@@ -79,15 +79,11 @@ def pack(processes: Sequence[Process]) -> Tables:
 
     def row_of(process: Process) -> Row:
         history = process.history and replace(process.history, calls=())
-        return Row(
-            replace(process, threads=(), history=history, groups=()),
-            tuple((thread.tid, thread.cpu, kind_of(thread)) for thread in process.threads),
-            lists.index(process.history.calls if process.history else ()),
-            tuple(
-                groups.index((replace(group, members=()), sets.index(group.members)))
-                for group in process.groups
-            ),
-        )
+        threads = tuple((thread.tid, thread.cpu, kind_of(thread)) for thread in process.threads)
+        own_calls = lists.index(process.history.calls if process.history else ())
+        own_groups = ((replace(g, members=()), sets.index(g.members)) for g in process.groups)
+        bare = replace(process, threads=(), history=history, groups=())
+        return Row(bare, threads, own_calls, tuple(map(groups.index, own_groups)))
 
     rows = list(map(row_of, processes))
     return Tables(
@@ -139,16 +135,14 @@ class Unpacker:
             )
             for kind in tables.thread_kinds
         ]
-        return tuple(
-            replace(
-                row.process,
-                threads=tuple([replace(kinds[k], tid=tid, cpu=cpu) for tid, cpu, k in row.threads]),
-                history=row.process.history
-                and replace(row.process.history, calls=lists[row.calls]),
-                groups=tuple(map(groups.__getitem__, row.groups)),
-            )
-            for row in tables.rows
-        )
+
+        def process_of(row: Row) -> Process:
+            threads = tuple([replace(kinds[k], tid=tid, cpu=cpu) for tid, cpu, k in row.threads])
+            history = row.process.history and replace(row.process.history, calls=lists[row.calls])
+            own_groups = tuple(map(groups.__getitem__, row.groups))
+            return replace(row.process, threads=threads, history=history, groups=own_groups)
+
+        return tuple(map(process_of, tables.rows))
 
     def _ranks(self, spans: tuple[Span, ...]) -> Ranks:
         if spans not in self._sets:
