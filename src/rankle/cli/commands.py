@@ -24,38 +24,34 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-JsonOption = Annotated[
-    str | None,
-    typer.Option("--json", metavar="FILE", help="Write the report as JSON; - is standard output."),
+
+def _value(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help)
+
+
+def _switch(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+Json = Annotated[str | None, _value("FILE", "Write the report as JSON; - is standard output.")]
+Html = Annotated[str | None, _value("FILE", "Write the report as one page, to share.")]
+Markdown = Annotated[str | None, _value("FILE", "Write the report for a bug tracker.")]
+Save = Annotated[str | None, _value("FILE", "Save the snapshot, for `rankle explain`.")]
+Stacks = Annotated[
+    bool, _switch("--stacks", "Also show every finding and the stack of every thread.")
 ]
-HtmlOption = Annotated[
-    str | None,
-    typer.Option("--html", metavar="FILE", help="Write the report as one page, to share."),
+Folder = Annotated[str, _value("DIR", "Where each incident's folder goes.")]
+Sanitize = Annotated[
+    str | None, _value("thread", "Run the job's Python under ThreadSanitizer, to find races.")
 ]
-MarkdownOption = Annotated[
-    str | None,
-    typer.Option("--markdown", metavar="FILE", help="Write the report for a bug tracker."),
+Runtime = Annotated[
+    str | None, _value("FILE", "The libtsan.so to use, instead of looking for one.")
 ]
-SaveOption = Annotated[
-    str | None,
-    typer.Option("--save", metavar="FILE", help="Save the snapshot, for `rankle explain`."),
-]
-StacksOption = Annotated[
-    bool, typer.Option("--stacks", help="Also show every finding and the stack of every thread.")
-]
-FolderOption = Annotated[
-    str, typer.Option(metavar="DIR", help="Where each incident's folder goes.")
-]
-SanitizeOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="thread", help="Run the job's Python under ThreadSanitizer, to find races."
-    ),
-]
-RuntimeOption = Annotated[
-    str | None,
-    typer.Option(metavar="FILE", help="The libtsan.so to use, instead of looking for one."),
-]
+_PIDS = typer.Argument(metavar="[PID]...", help="The job's launcher, or any of its ranks.")
+_PATHS = typer.Argument(
+    metavar="PATH...", help="Files, folders, archives, or - for standard input."
+)
+_COMMAND = typer.Argument(metavar="-- COMMAND...", help="The job's launch command.")
 
 
 def _wants_sanitizer(sanitize: str | None, runtime: str | None) -> bool:
@@ -84,44 +80,34 @@ def _options(
     pass
 
 
-def _text(metavar: str, help: str) -> Any:
-    return typer.Option(metavar=metavar, help=help)
-
-
 @app.command()
 def attach(
-    pids: Annotated[
-        list[int] | None,
-        typer.Argument(metavar="[PID]...", help="The job's launcher, or any of its ranks."),
-    ] = None,
+    pids: Annotated[list[int] | None, _PIDS] = None,
     job_id: Annotated[
-        str | None,
-        typer.Option("--slurm", metavar="JOBID", help="Reach a Slurm job's nodes, with srun."),
+        str | None, _value("JOBID", "Reach a Slurm job's nodes, with srun.", "--slurm")
     ] = None,
-    hosts: Annotated[str | None, _text("NODES", "Reach such as 'node[01-64]', over ssh.")] = None,
+    hosts: Annotated[str | None, _value("NODES", "Reach such as 'node[01-64]', over ssh.")] = None,
     via: Annotated[
-        str | None, _text("TEMPLATE", "Reach --hosts with this, such as 'docker exec {host}'.")
+        str | None, _value("TEMPLATE", "Reach --hosts with this, such as 'docker exec {host}'.")
     ] = None,
-    kube: Annotated[str | None, _text("SELECTOR", "Reach the pods with these labels.")] = None,
-    by_tasks: Annotated[
-        bool, typer.Option("--ray", help="Reach the nodes of a Ray cluster.")
-    ] = False,
+    kube: Annotated[str | None, _value("SELECTOR", "Reach the pods with these labels.")] = None,
+    by_tasks: Annotated[bool, _switch("--ray", "Reach the nodes of a Ray cluster.")] = False,
     match: Annotated[
         str | None,
-        _text("TEXT", "Choose the job by its command, its address, or a variable's NAME=VALUE."),
+        _value("TEXT", "Choose the job by its command, its address, or a variable's NAME=VALUE."),
     ] = None,
-    deadline: Annotated[float, _text("SECONDS", "How long a node has for each answer.")] = 20,
+    deadline: Annotated[float, _value("SECONDS", "How long a node has for each answer.")] = 20,
     remote_rankle: Annotated[
-        str | None, _text("COMMAND", "How Rankle is started on the nodes.")
+        str | None, _value("COMMAND", "How Rankle is started on the nodes.")
     ] = None,
-    ssh_options: Annotated[str | None, _text("OPTIONS", "Such as '-F FILE -l USER'.")] = None,
-    namespace: Annotated[str | None, _text("NAME", "That of the pods.")] = None,
-    container: Annotated[str | None, _text("NAME", "The job's container in each pod.")] = None,
-    html: HtmlOption = None,
-    markdown: MarkdownOption = None,
-    json: JsonOption = None,
-    save: SaveOption = None,
-    stacks: StacksOption = False,
+    ssh_options: Annotated[str | None, _value("OPTIONS", "Such as '-F FILE -l USER'.")] = None,
+    namespace: Annotated[str | None, _value("NAME", "That of the pods.")] = None,
+    container: Annotated[str | None, _value("NAME", "The job's container in each pod.")] = None,
+    html: Html = None,
+    markdown: Markdown = None,
+    json: Json = None,
+    save: Save = None,
+    stacks: Stacks = False,
 ) -> None:
     """Diagnose a running job, here or across a cluster. It is only read, and is left as it was.
 
@@ -132,13 +118,12 @@ def attach(
       rankle attach --hosts 'node[01-64]' --match train.py
     """
     from rankle import api
-    from rankle.cluster.reach import Reach
+    from rankle.cluster.reach import engine_for
     from rankle.output import Outputs, progress
 
     outputs = Outputs(json, save, stacks, html, markdown)
     frameworks = {"slurm": job_id, "ray": "" if by_tasks else None}
-    reach = Reach(frameworks, hosts, via, kube, namespace, container, ssh_options, deadline)
-    engine = reach.engine()
+    engine = engine_for(frameworks, hosts, via, kube, namespace, container, ssh_options, deadline)
     if engine and pids:
         raise RankleError("a pid means nothing on other nodes; choose the job with --match")
     if not engine and (match or remote_rankle):
@@ -169,27 +154,22 @@ def collect(request: str) -> None:
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
-    command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="The job's launch command.")
-    ],
-    keep: Annotated[
-        bool, typer.Option("--keep", help="Leave a stuck job running, for a debugger.")
-    ] = False,
+    command: Annotated[list[str], _COMMAND],
+    keep: Annotated[bool, _switch("--keep", "Leave a stuck job running, for a debugger.")] = False,
     timeout: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", help="Also end a job that stalls for this long."),
+        float | None, _value("SECONDS", "Also end a job that stalls for this long.")
     ] = None,
-    folder: FolderOption = "rankle-incidents",
+    folder: Folder = "rankle-incidents",
     preload: Annotated[
         bool, typer.Option(help="Load Rankle's small library into the job, to catch crashes.")
     ] = True,
-    sanitize: SanitizeOption = None,
-    sanitizer_runtime: RuntimeOption = None,
-    html: HtmlOption = None,
-    markdown: MarkdownOption = None,
-    json: JsonOption = None,
-    save: SaveOption = None,
-    stacks: StacksOption = False,
+    sanitize: Sanitize = None,
+    sanitizer_runtime: Runtime = None,
+    html: Html = None,
+    markdown: Markdown = None,
+    json: Json = None,
+    save: Save = None,
+    stacks: Stacks = False,
 ) -> None:
     """Run a job under watch, and diagnose a hang or a crash as it happens.
 
@@ -211,17 +191,12 @@ def run(
 
 @app.command()
 def explain(
-    paths: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="PATH...", help="Files, folders, archives, or - for standard input."
-        ),
-    ],
-    html: HtmlOption = None,
-    markdown: MarkdownOption = None,
-    json: JsonOption = None,
-    save: SaveOption = None,
-    stacks: StacksOption = False,
+    paths: Annotated[list[str], _PATHS],
+    html: Html = None,
+    markdown: Markdown = None,
+    json: Json = None,
+    save: Save = None,
+    stacks: Stacks = False,
 ) -> None:
     """Diagnose from saved snapshots, logs, stack dumps, recorder dumps or cores.
 
@@ -239,17 +214,11 @@ def explain(
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def hunt(
-    command: Annotated[
-        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="The job's launch command.")
-    ] = None,
-    runs: Annotated[
-        int | None, typer.Option(metavar="N", help="Disturbed runs; 100 if no limit is given.")
-    ] = None,
-    seconds: Annotated[
-        float | None, typer.Option(metavar="S", help="A time budget for the whole hunt.")
-    ] = None,
+    command: Annotated[list[str] | None, _COMMAND] = None,
+    runs: Annotated[int | None, _value("N", "Disturbed runs; 100 if no limit is given.")] = None,
+    seconds: Annotated[float | None, _value("S", "A time budget for the whole hunt.")] = None,
     until_failure: Annotated[
-        bool, typer.Option("--until-failure", help="End the search at the first failure.")
+        bool, _switch("--until-failure", "End the search at the first failure.")
     ] = False,
     baseline: Annotated[
         int, typer.Option(metavar="N", help="Also measure N undisturbed runs.", show_default=False)
@@ -257,25 +226,20 @@ def hunt(
     narrow: Annotated[
         bool, typer.Option(help="After the search, find the window of each failure.")
     ] = True,
-    seed: Annotated[int | None, typer.Option(metavar="K", help="Seeds the whole search.")] = None,
-    replay: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Repeat one saved seed in every run.")
-    ] = None,
-    resume: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Go on with the hunt in this folder.")
-    ] = None,
+    seed: Annotated[int | None, _value("K", "Seeds the whole search.")] = None,
+    replay: Annotated[str | None, _value("FILE", "Repeat one saved seed in every run.")] = None,
+    resume: Annotated[str | None, _value("DIR", "Go on with the hunt in this folder.")] = None,
     timeout: Annotated[
-        float | None,
-        typer.Option(metavar="SECONDS", help="A run that stalls for this long has failed."),
+        float | None, _value("SECONDS", "A run that stalls for this long has failed.")
     ] = None,
-    folder: FolderOption = "rankle-incidents",
-    sanitize: SanitizeOption = None,
-    sanitizer_runtime: RuntimeOption = None,
-    html: HtmlOption = None,
-    markdown: MarkdownOption = None,
-    json: JsonOption = None,
-    save: SaveOption = None,
-    stacks: StacksOption = False,
+    folder: Folder = "rankle-incidents",
+    sanitize: Sanitize = None,
+    sanitizer_runtime: Runtime = None,
+    html: Html = None,
+    markdown: Markdown = None,
+    json: Json = None,
+    save: Save = None,
+    stacks: Stacks = False,
 ) -> None:
     """Make a rare failure frequent, and find the window of the race behind it.
 
@@ -306,26 +270,20 @@ def hunt(
 
 @app.command()
 def fuzz(
-    backend: Annotated[
-        str, typer.Option(metavar="NAME", help="torch, torch:nccl, horovod, horovod:mpi or mpi.")
-    ],
-    ranks: Annotated[int, typer.Option(metavar="N", help="How many ranks to start here.")] = 2,
-    seconds: Annotated[
-        float, typer.Option(metavar="S", help="A time budget, shrinking included.")
-    ] = 60,
-    seed: Annotated[int | None, typer.Option(metavar="K", help="Seeds the programs.")] = None,
-    python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The interpreter that has the backend.")
-    ] = None,
+    backend: Annotated[str, _value("NAME", "torch, torch:nccl, horovod, horovod:mpi or mpi.")],
+    ranks: Annotated[int, _value("N", "How many ranks to start here.")] = 2,
+    seconds: Annotated[float, _value("S", "A time budget, shrinking included.")] = 60,
+    seed: Annotated[int | None, _value("K", "Seeds the programs.")] = None,
+    python: Annotated[str | None, _value("PATH", "The interpreter that has the backend.")] = None,
     until_failure: Annotated[
-        bool, typer.Option("--until-failure", help="End once the first failure is reduced.")
+        bool, _switch("--until-failure", "End once the first failure is reduced.")
     ] = False,
-    folder: FolderOption = "rankle-incidents",
-    html: HtmlOption = None,
-    markdown: MarkdownOption = None,
-    json: JsonOption = None,
-    save: SaveOption = None,
-    stacks: StacksOption = False,
+    folder: Folder = "rankle-incidents",
+    html: Html = None,
+    markdown: Markdown = None,
+    json: Json = None,
+    save: Save = None,
+    stacks: Stacks = False,
 ) -> None:
     """Search sequences of collectives for crashes, hangs and wrong results.
 
@@ -336,17 +294,13 @@ def fuzz(
     from rankle.output import Outputs
 
     options = command.FuzzOptions(ranks, seconds, seed, python, until_failure, folder)
-    raise typer.Exit(
-        command.fuzz(backend_named(backend), options, Outputs(json, save, stacks, html, markdown))
-    )
+    adapter, outputs = backend_named(backend), Outputs(json, save, stacks, html, markdown)
+    raise typer.Exit(command.fuzz(adapter, options, outputs))
 
 
 @app.command()
 def doctor(
-    html: HtmlOption = None,
-    markdown: MarkdownOption = None,
-    json: JsonOption = None,
-    save: SaveOption = None,
+    html: Html = None, markdown: Markdown = None, json: Json = None, save: Save = None
 ) -> None:
     """Say what works on this machine, and how to mend what does not.
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rankle.analysis.capture_length import FIRST_LOOK, next_look
 from rankle.analysis.diagnose import diagnose
-from rankle.cluster.engine import Answers, Collectors, Engine
+from rankle.cluster.engine import Collectors, Engine
 from rankle.cluster.grouping import described, the_job_among
 from rankle.cluster.merging import Silence, merged, with_movement
 from rankle.cluster.parts import PROTOCOL, Part, Request
@@ -55,10 +55,8 @@ class _Capture:
         }
         processes = (process for snapshot in second.values() for process in snapshot.processes)
         # The job may have ended meanwhile.
-        has_ended = not any(
-            p.threads and (p.rank is not None or not whole.world_size) for p in processes
-        )
-        return whole if has_ended else self._merged(second)
+        lives = any(p.threads and (p.rank is not None or not whole.world_size) for p in processes)
+        return self._merged(second) if lives else whole
 
     def _first_parts(self) -> dict[str, Part]:
         parts = self._ask(self._engine.nodes(self._request.deadline))
@@ -94,7 +92,7 @@ class _Capture:
             )
 
     def _ask(self, nodes: Sequence[str]) -> dict[str, Part]:
-        answers: Answers = self._collectors.ask(nodes, self._request)
+        answers = self._collectors.ask(nodes, self._request)
         self._silent |= {node: a for node, a in answers.items() if isinstance(a, Silence)}
         return {node: answer for node, answer in answers.items() if isinstance(answer, Part)}
 

@@ -27,11 +27,7 @@ def _timeless(history: History) -> History:
 
 def _without_bystanders(processes: list[Process]) -> list[Process]:
     """Most ranks of a large job only wait in a call. Their idle threads and workers say nothing."""
-    waiting = {
-        process.rank
-        for process in processes
-        if process.role is Role.RANK and process.threads and process.threads[0].call
-    }
+    waiting = {p.rank for p in processes if p.role is Role.RANK and p.threads and p.threads[0].call}
     awaited = {
         party.tid
         for process in processes
@@ -55,9 +51,8 @@ def _without_bystanders(processes: list[Process]) -> list[Process]:
 def _latest(history: History) -> History:
     lasts = {(c.group, c.backend, c.point_to_point, c.thread): c for c in history.calls}
     kept = {id(call) for call in (*lasts.values(), *history.calls[-_CALLS_KEPT:])}
-    return replace(
-        history, calls=tuple(c for c in history.calls if id(c) in kept or not c.finished)
-    )
+    calls = tuple(call for call in history.calls if id(call) in kept or not call.finished)
+    return replace(history, calls=calls)
 
 
 def _telling(process: Process) -> tuple[Link, ...]:

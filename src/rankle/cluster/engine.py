@@ -9,7 +9,7 @@ import shlex
 import shutil
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rankle.cluster.merging import Silence
@@ -22,8 +22,6 @@ from rankle.model.wording import duration
 # Such a word means the same to a shell as to `exec`, and cannot be taken for an option.
 SAFE_WORD = re.compile(r"[\w/][\w.@:/+-]*", re.ASCII)
 _NOT_FOUND = re.compile(r"not found|No such file|No module named '?rankle|failed to execute", re.I)
-
-Answers = dict[str, Part | Silence]
 
 
 @dataclass(frozen=True)
@@ -71,29 +69,25 @@ class Collectors:
             self._programs = [split(remote_rankle, "--remote-rankle")]
         self._choice: dict[str, int] = {}
 
-    def ask(self, nodes: Sequence[str], request: Request) -> Answers:
-        answers: Answers = {}
+    def ask(self, nodes: Sequence[str], request: Request) -> dict[str, Part | Silence]:
+        answers = {}
         for number, program in enumerate(self._programs):
             due = [node for node in nodes if self._choice.get(node, 0) == number]
             words = [*program, "collect", request_word(request)]
             replies = self._engine.run(due, words, request.deadline) if due else {}
-            for node, answer in self._read(replies, request.deadline).items():
-                answers[node] = answer
+            for node, reply in replies.items():
+                answer = answers[node] = self._read(node, reply, request.deadline)
                 if isinstance(answer, Silence) and answer.lacks_rankle:
                     self._choice[node] = number + 1
         return {node: answers[node] for node in nodes}
 
-    def _read(self, replies: Mapping[str, Reply], deadline: float) -> Answers:
-        answers: Answers = {}
-        for node, reply in replies.items():
-            part = next(iter(parts_in(reply.output).values()), None)
-            if isinstance(part, RankleError):
-                answers[node] = Silence(str(part), "use one release of Rankle on every node")
-            elif part and part.problem:
-                answers[node] = Silence(secrets.excerpt(part.problem, 300), "try again")
-            else:
-                answers[node] = part or self._silence(node, reply, deadline)
-        return answers
+    def _read(self, node: str, reply: Reply, deadline: float) -> Part | Silence:
+        part = next(iter(parts_in(reply.output).values()), None)
+        if isinstance(part, RankleError):
+            return Silence(str(part), "use one release of Rankle on every node")
+        if part and part.problem:
+            return Silence(secrets.excerpt(part.problem, 300), "try again")
+        return part or self._silence(node, reply, deadline)
 
     def _silence(self, node: str, reply: Reply, deadline: float) -> Silence:
         if reply.status is None:
@@ -106,10 +100,8 @@ class Collectors:
             return Silence("it has no Rankle", advice, lacks_rankle=True)
         # Without the name, nodes that fail alike make one line of the report.
         last = re.sub(rf"\b{re.escape(node)}\b", "NODE", lines[-1]) if lines else ""
-        return Silence(
-            secrets.excerpt(last, 200) or f"the command exited with status {reply.status}",
-            self._engine.check,
-        )
+        why = secrets.excerpt(last, 200) or f"the command exited with status {reply.status}"
+        return Silence(why, self._engine.check)
 
     def _names_us(self, line: str) -> bool:
         return "rankle" in line or any(os.path.basename(p[0]) in line for p in self._programs)

@@ -25,22 +25,15 @@ def merged(
     parts: Mapping[str, Snapshot], silent: Mapping[str, Silence], *, is_every_node: bool = False
 ) -> Snapshot:
     """By node. `is_every_node` says that the job cannot have any other."""
+    processes = (replace(p, host=node) for node, part in parts.items() for p in part.processes)
     sizes = (part.world_size for part in parts.values())
     gaps = [Gap(f"node {node}", each.why, each.help) for node, each in silent.items()]
-    gaps += [
-        replace(gap, what=f"{gap.what} on {node}")
-        for node, part in parts.items()
-        for gap in part.gaps
-    ]
+    for node, part in parts.items():
+        gaps += (replace(gap, what=f"{gap.what} on {node}") for gap in part.gaps)
     all_here = len(parts) == 1 and all(part.single_host for part in parts.values())
     whole = Snapshot(
         FORMAT_VERSION,
-        processes=tuple(
-            sorted(
-                (replace(p, host=node) for node, part in parts.items() for p in part.processes),
-                key=lambda process: -1 if process.rank is None else process.rank,
-            )
-        ),
+        processes=tuple(sorted(processes, key=lambda p: -1 if p.rank is None else p.rank)),
         world_size=max(filter(None, sizes), default=None),
         launched=tuple(sorted({rank for part in parts.values() for rank in part.launched})),
         single_host=(is_every_node or all_here) and not silent,

@@ -16,6 +16,8 @@ from rankle.model.errors import RankleError
 from rankle.model.pieces import Scope
 
 _CONNECTING_SECONDS = 15.0
+_DRIVER = os.path.join(os.path.dirname(__file__), "driver.py")
+_Outcome = tuple[str, str, int | None]
 Answer = TypeVar("Answer")
 
 
@@ -39,9 +41,7 @@ class Ray(Engine):
 
     def run(self, nodes: Sequence[str], words: Sequence[str], deadline: float) -> dict[str, Reply]:
         ids = [self._ids[node] for node in nodes]
-        replies = self._drive(
-            dict[str, tuple[str, str, int | None]], deadline, nodes=ids, words=words
-        )
+        replies = self._drive(dict[str, _Outcome], deadline, nodes=ids, words=words)
         return {
             node: Reply(output.encode(), errors.encode(), status)
             for node in nodes
@@ -49,15 +49,10 @@ class Ray(Engine):
         }
 
     def _drive(self, kind: type[Answer], deadline: float, **order: object) -> Answer:
+        given = msgspec.json.encode({"deadline": deadline, **order})
         try:
-            output = fanout.output_of(
-                [self._python, os.path.join(os.path.dirname(__file__), "driver.py")],
-                deadline + _CONNECTING_SECONDS,
-                msgspec.json.encode({"deadline": deadline, **order}),
-            )
-            return msgspec.json.decode(
-                output.rpartition("rankle-ray:")[2].split("\n")[0], type=kind
-            )
+            said = fanout.output_of([self._python, _DRIVER], deadline + _CONNECTING_SECONDS, given)
+            return msgspec.json.decode(said.rpartition("rankle-ray:")[2].split("\n")[0], type=kind)
         except (RankleError, msgspec.DecodeError) as error:
             raise RankleError(f"cannot reach Ray; is RAY_ADDRESS needed? {error}") from None
 
