@@ -6,7 +6,7 @@ import io
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rankle.collect.process.source import notice_secrets
@@ -54,12 +54,7 @@ def _not_kept(parent: str | Path, reason: str | None) -> RankleError:
     return RankleError(f"could not keep the incident in {parent}: {reason}")
 
 
-def write_incident(
-    folder: Path,
-    snapshot: Snapshot,
-    report: Report,
-    output: Tails | None,
-) -> None:
+def write_incident(folder: Path, snapshot: Snapshot, report: Report, output: Tails | None) -> None:
     """Writes every file that it can. Raises `RankleError` if any is missing."""
     _write_files(folder, _masked_files(snapshot, report, output, {}))
 
@@ -108,14 +103,10 @@ def _masked_files(
 
 
 def keep_incident(
-    parent: str,
-    snapshot: Snapshot,
-    report: Report,
-    tail: Callable[[], Tails] | None,
-    more_files: Mapping[str, bytes] | None = None,
+    parent: str, snapshot: Snapshot, report: Report, output: Tails | None, logs: Mapping[str, bytes]
 ) -> str:
     """Returns a line that says where it is, or why it is nowhere."""
-    files = _masked_files(snapshot, report, tail() if tail else None, more_files or {})
+    files = _masked_files(snapshot, report, output, logs)
     try:
         with new_folder(parent, report.verdict.value) as folder:
             _write_files(folder, files)

@@ -30,7 +30,7 @@ class Sidecar:
         self._monitor = Monitor(self._pytest, self._listener, patience, self._on_crash)
         self._test = "no test"
         self._older: set[int] = set()
-        self._diagnoses: dict[object, tuple[Diagnosis, str]] = {}
+        self._diagnoses: dict[object, tuple[bool, str]] = {}
         self._answer_by: float | None = None
 
     def run(self) -> None:
@@ -67,7 +67,7 @@ class Sidecar:
             self._note(diagnosis_of(failure))
         for mismatch in self._monitor.comparer.mismatches(final=True):
             self._note(diagnosis_of(mismatch))
-        answers = [{"text": text, "fails": _fails(each)} for each, text in self._diagnoses.values()]
+        answers = [{"text": text, "fails": fails} for fails, text in self._diagnoses.values()]
         self._diagnoses = {}
         print(json.dumps(answers), flush=True)
 
@@ -75,8 +75,10 @@ class Sidecar:
         key, report = identity(diagnosis.report), diagnosis.report
         worth_it = diagnosis.should_end or (report.verdict is Verdict.FAILURE and report.findings)
         if worth_it and key not in self._diagnoses:
-            kept = keep_incident(self._folder, diagnosis.snapshot, report, None)
-            self._diagnoses[key] = diagnosis, f"{self._test}\n{report_text(report)}{kept}\n"
+            kept = keep_incident(self._folder, diagnosis.snapshot, report, None, {})
+            # A deadlock or a silent mismatch fails a test. What else does is for the test to say.
+            fails = not diagnosis.snapshot.has_endings
+            self._diagnoses[key] = fails, f"{self._test}\n{report_text(report)}{kept}\n"
 
     def _break_deadlock(self) -> None:
         """Ends what this test started, and interrupts the test. That needs the GIL, so may fail."""
@@ -95,11 +97,6 @@ class Sidecar:
             print(f"\nrankle: {text}", end="", file=sys.stderr, flush=True)
         self._diagnoses = {}
         complain(last_line)
-
-
-def _fails(diagnosis: Diagnosis) -> bool:
-    """A deadlock or a silent mismatch fails a test. What else fails it is for the test to say."""
-    return not diagnosis.snapshot.has_endings
 
 
 if __name__ == "__main__":

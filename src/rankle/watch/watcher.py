@@ -6,7 +6,6 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -31,9 +30,8 @@ from rankle.watch.process.library import Listener
 from rankle.watch.process.messages import NO_LIBRARY, preload_library
 from rankle.watch.process.relay import Channel
 from rankle.watch.process.suspension import Suspension
-
-if TYPE_CHECKING:
-    from rankle.watch.sanitize.race_log import RaceLog
+from rankle.watch.sanitize.launch import Sanitizer
+from rankle.watch.sanitize.race_log import RaceLog
 
 _MOST_FAULTS = 20
 _SHUTDOWN_SECONDS = 90.0
@@ -50,6 +48,10 @@ def _gist(report: Report) -> str:
     return f"{report.verdict.value}: {report.summary}{where}"
 
 
+def _earlier(incident: Diagnosis, kept: str) -> str:
+    return f"earlier: {incident.report.verdict.value}: {incident.report.summary}; {kept}"
+
+
 def _rows(report: Report, *, stacks: bool) -> int:
     lines = report_text(report, stacks=stacks).splitlines()
     return sum(1 + len(line) // _SCREEN_COLUMNS for line in lines)
@@ -64,21 +66,18 @@ class Watcher:
         channels: Sequence[Channel],
         news: int,
         restore_terminal: Callable[[], None],
-        races: "RaceLog | None" = None,
+        sanitizer: Sanitizer | None,
     ) -> None:
         self._job, self._options, self._channels, self._news = job, options, channels, news
-        self._outputs, self._races = options.outputs(), races
-        self._restore_terminal = restore_terminal
-        on_end = races.note_rank if races else None
-        self._monitor = Monitor(
-            os.getpid(), listener, Patience(options.timeout), None, on_end, options.folder
-        )
+        self._outputs, self._restore_terminal = options.outputs(), restore_terminal
+        self._races = RaceLog(sanitizer) if sanitizer else None
+        patience, on_end = Patience(options.timeout), self._races.note_rank if self._races else None
+        self._monitor = Monitor(os.getpid(), listener, patience, None, on_end, options.folder)
         assert self._monitor.joint
         self._joint = self._monitor.joint
-        self._next_attendance = self._joint_failure_until = 0.0
+        self._next_attendance = self._joint_failure_until = self._interrupted_until = 0.0
         self._has_ended_job = False
         self._reported: dict[Hashable, tuple[Diagnosis, str]] = {}
-        self._interrupted_until = 0.0
         self._notes: list[str] = []
 
     def run(self, requests: int, suspension: Suspension) -> None:
@@ -176,10 +175,8 @@ class Watcher:
 
     def _on_signals(self, signals: bytes) -> None:
         if signal.SIGTERM in signals:
-            diagnosis = (
-                None if self._interrupted else self._monitor.hangs.last_capture(time.monotonic())
-            )
-            if diagnosis:
+            hangs = self._monitor.hangs
+            if not self._interrupted and (diagnosis := hangs.last_capture(time.monotonic())):
                 self._report(diagnosis)
             self._joint.conclude()
             self._attend()
@@ -237,9 +234,7 @@ class Watcher:
             for note in races.report.notes:
                 complain(note)
         # A race says more than an exit status, which the sanitizer may itself have set.
-        says_little = all(
-            has_trait(finding, Trait.BARE_STATUS) for finding in outcome.report.findings
-        )
+        says_little = all(has_trait(each, Trait.BARE_STATUS) for each in outcome.report.findings)
         whole = diagnosis_of(reports.added_to(outcome.snapshot))
         whole = races if races.report.findings and says_little else whole
         notes = (*whole.report.notes, *self._races.sanitizer.notes)
@@ -248,11 +243,8 @@ class Watcher:
     def _report(self, diagnosis: Diagnosis) -> None:
         if self._interrupted and diagnosis.report.verdict is Verdict.FAILURE:
             return
-        if (
-            self._joint.spans_nodes
-            and diagnosis.snapshot.has_endings
-            and not self._joint.is_leading
-        ):
+        concerns_others = self._joint.spans_nodes and diagnosis.snapshot.has_endings
+        if concerns_others and not self._joint.is_leading:
             if (whole := self._with_other_nodes(diagnosis)) is None:
                 return
             self._note_joint(diagnosis := whole)
@@ -263,32 +255,24 @@ class Watcher:
         kept = self._keep(diagnosis)
         self._joint.announce(diagnosis.snapshot, diagnosis.report, kept, should_end=False)
         self._reported[key] = diagnosis, kept
-        running = not self._job_has_exited()
-        self._show(
-            diagnosis, f"the job (process {self._job}) is left running; {kept}" if running else kept
-        )
+        running = not procfs.stat(self._job).exited
+        last_line = f"the job (process {self._job}) is left running; {kept}" if running else kept
+        self._show(diagnosis, last_line)
         if running and not self._outputs.takes_stdout:
             self._outputs.write_files(diagnosis.snapshot, diagnosis.report)
 
-    def _job_has_exited(self) -> bool:
-        return procfs.stat(self._job).exited
-
     def _with_gaps(self, diagnosis: Diagnosis) -> Diagnosis:
-        if self._options.preload and preload_library():
-            return diagnosis
-        if diagnosis.report.verdict is not Verdict.FAILURE:
+        has_library = self._options.preload and preload_library()
+        if has_library or diagnosis.report.verdict is not Verdict.FAILURE:
             return diagnosis
         gap = NO_LIBRARY
         if not self._options.preload:
             gap = Gap(NO_LIBRARY.what, "--no-preload was given", "run without it")
         return diagnosis_of(replace(diagnosis.snapshot, gaps=(*diagnosis.snapshot.gaps, gap)))
 
-    def _keep(self, diagnosis: Diagnosis, more_files: Mapping[str, bytes] | None = None) -> str:
-        def tail() -> list[bytes]:
-            return [channel.tail() for channel in self._channels]
-
-        folder = self._options.folder
-        return keep_incident(folder, diagnosis.snapshot, diagnosis.report, tail, more_files)
+    def _keep(self, incident: Diagnosis, logs: Mapping[str, bytes] | None = None) -> str:
+        folder, tails = self._options.folder, [channel.tail() for channel in self._channels]
+        return keep_incident(folder, incident.snapshot, incident.report, tails, logs or {})
 
     def _show(self, diagnosis: Diagnosis, last_line: str, *, is_last: bool = False) -> None:
         give_up = time.monotonic() + 2
@@ -308,22 +292,15 @@ class Watcher:
         self._on_signals(bytes(told))
         earlier = len(self._reported)
         failure = self._monitor.deaths.final(status)
-        outcome = diagnosis_of(
-            replace(
-                Snapshot(FORMAT_VERSION) if self._interrupted or not failure else failure,
-                job_status=status,
-                interrupted=self._interrupted,
-                taken_at=time.time(),
-            )
-        )
-        findings = outcome.report.findings
-        # A command that merely exits with a status has said all there is to say.
+        interrupted = self._interrupted
+        end = failure if failure and not interrupted else Snapshot(FORMAT_VERSION)
+        end = replace(end, job_status=status, interrupted=interrupted, taken_at=time.time())
+        outcome = diagnosis_of(end)
         concerns_others = self._joint.spans_nodes and outcome.snapshot.has_endings
-        if findings and (
-            not has_trait(findings[0], Trait.BARE_STATUS)
-            or findings[0].waiting_ranks
-            or concerns_others
-        ):
+        first = next(iter(outcome.report.findings), None)
+        # A command that merely exits with a status has said all there is to say.
+        is_bare = first and has_trait(first, Trait.BARE_STATUS) and not first.waiting_ranks
+        if first and (concerns_others or not is_bare):
             self._report(outcome)
         for mismatch in self._monitor.comparer.mismatches(final=True):
             self._report(diagnosis_of(mismatch))
@@ -338,14 +315,8 @@ class Watcher:
         if lasting:
             outcome, kept = lasting[-1]
             if repeat and not self._interrupted:
-                complain(
-                    f"earlier: {outcome.report.verdict.value}: {outcome.report.summary}; {kept}"
-                )
-        earlier = [
-            f"earlier: {each.report.verdict.value}: {each.report.summary}; {kept}"
-            for each, kept in incidents
-            if each is not outcome
-        ]
+                complain(_earlier(outcome, kept))
+        earlier = [_earlier(each, kept) for each, kept in incidents if each is not outcome]
         outcome = self._with_races(outcome)
         notes = tuple(dict.fromkeys([*outcome.report.notes, *self._notes, *earlier]))
         self._outputs.write_files(outcome.snapshot, replace(outcome.report, notes=notes))

@@ -73,8 +73,8 @@ class _Wrapper:
         self._news, news = os.pipe()
         requests, self._requests = os.pipe()
         self._watcher: int | None = fork(lambda: self._be_watcher(requests, news))
-        for descriptor in (requests, news):
-            os.close(descriptor)
+        os.close(requests)
+        os.close(news)
         for channel in self._channels:
             channel.close_entrance()
         self._job = int(os.read(self._news, 16) or 0)
@@ -90,7 +90,7 @@ class _Wrapper:
             elif info and info.si_signo != signal.SIGCHLD:
                 self._forward(info.si_signo, info.si_pid)
             self._reap()
-            if self._watcher and self._job_is_zombie():
+            if self._watcher and self._state(self._job) == "Z":
                 job_exited_at = job_exited_at or time.monotonic()
                 self._wake_watcher()
                 traced = self._state(self._watcher) == "t"
@@ -104,7 +104,7 @@ class _Wrapper:
 
     def _be_watcher(self, requests: int, news: int) -> None:
         adopt_orphans()
-        listener, restore_terminal = Listener(), terminal.keep_modes()
+        listener, restore_modes = Listener(), terminal.keep_modes()
         job = fork(lambda: self._be_job(listener.address))
         signal.pthread_sigmask(signal.SIG_BLOCK, terminal.SUSPENDING)
         os.write(news, str(job).encode())
@@ -117,15 +117,9 @@ class _Wrapper:
             suspension = Suspension(job, self._pid)
             from rankle.watch.watcher import Watcher
 
-            races = None
-            if self._sanitizer:
-                from rankle.watch.sanitize.race_log import RaceLog
-
-                races = RaceLog(self._sanitizer)
-            watcher = Watcher(
-                job, self._options, listener, self._channels, news, restore_terminal, races
-            )
-            watcher.run(requests, suspension)
+            Watcher(
+                job, self._options, listener, self._channels, news, restore_modes, self._sanitizer
+            ).run(requests, suspension)
         except Exception as error:
             _say(f"the watcher failed: {error!r}")
             raise
@@ -254,9 +248,6 @@ class _Wrapper:
         except OSError:
             return "X"
         return "S" if stat.state == "Z" and not stat.exited else stat.state
-
-    def _job_is_zombie(self) -> bool:
-        return self._state(self._job) == "Z"
 
     def _drain(self) -> None:
         """Until the output is through. A relay stays on for any process that the job left."""

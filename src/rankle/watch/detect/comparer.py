@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -25,6 +26,7 @@ _MOST_REMEMBERED = 2500
 _PATIENCE = 2.5
 """How long a difference waits for the other ranks' sides, which show who is the odd one."""
 
+_OUTLINE = attrgetter("operation", "shapes", "dtypes")
 _Key = tuple[str, str, int, int]
 
 
@@ -89,12 +91,9 @@ class Comparer:
             sides = self._calls[key] = []
         sides.append((follower, call))
         first = sides[0][1]
-        differs = (first.operation, first.shapes, first.dtypes) != (
-            call.operation,
-            call.shapes,
-            call.dtypes,
-        )
-        if differs and (mismatch := compare({0: recorded(first), 1: recorded(call)})):
+        if _OUTLINE(first) != _OUTLINE(call) and (
+            mismatch := compare({0: recorded(first), 1: recorded(call)})
+        ):
             # A mistake in a loop would otherwise be reported at every step.
             kind = mismatch.aspect, frozenset([first.place, call.place]), key[1]
             if kind not in self._reported and len(self._reported) < 8:
@@ -106,13 +105,8 @@ class Comparer:
         for suspect in list(self._suspects):
             found_at, sides = suspect
             if final or time.monotonic() - found_at > _PATIENCE:
-                self._tracker.place(
-                    *(
-                        f.tracked
-                        for f, _ in sides
-                        if f.tracked.member.pid not in self._tracker.alive
-                    )
-                )
+                ranks, alive = (follower.tracked for follower, _ in sides), self._tracker.alive
+                self._tracker.place(*(each for each in ranks if each.member.pid not in alive))
                 if _may_be_unrelated(sides):
                     self._suspects.remove(suspect)
                 elif any(_got_past(follower, call) for follower, call in sides):
@@ -142,9 +136,8 @@ def _same_job(one: _Follower, its_call: Collective, other: _Follower, call: Coll
     first, second = one.tracked, other.tracked
     overlap = (its_call.issued_at or 0) >= second.born and (call.issued_at or 0) >= first.born
     meetings = first.member.hint.rendezvous, second.member.hint.rendezvous
-    related = first.member.stat.parent in (second.member.stat.parent, second.member.pid) or (
-        second.member.stat.parent == first.member.pid
-    )
+    parents = first.member.stat.parent, second.member.stat.parent
+    related = parents[0] in (parents[1], second.member.pid) or parents[1] == first.member.pid
     together = meetings[0] == meetings[1] if all(meetings) else related
     return overlap and together and first is not second
 
@@ -165,7 +158,6 @@ def _snapshot_of(sides: _Sides) -> Snapshot:
     for follower, call in sides:
         place = next(iter(with_source(os.getpid(), (call.place,) if call.place else ())), None)
         history = History((replace(call, place=place, finished=_got_past(follower, call)),))
-        processes.append(
-            replace(bare_process(follower.tracked.member, State.ALIVE), history=history)
-        )
+        process = bare_process(follower.tracked.member, State.ALIVE)
+        processes.append(replace(process, history=history))
     return Snapshot(FORMAT_VERSION, tuple(processes), taken_at=time.time())

@@ -70,10 +70,12 @@ class Deaths:
             if account.process and (account.at or 0) < horizon:
                 del self._accounts[pid]
 
+    def _account_of(self, tracked: Tracked) -> _Account:
+        account = self._accounts.get(tracked.member.pid)
+        return account if account and account.tracked is tracked else _Account(tracked)
+
     def on_message(self, tracked: Tracked, message: Message) -> None:
-        account = self._accounts.get(message.pid)
-        if account is None or account.tracked is not tracked:
-            account = self._accounts[message.pid] = _Account(tracked)
+        account = self._accounts[message.pid] = self._account_of(tracked)
         if message.kind != Kind.CRASH:
             account.status, account.at = message.number, message.at
             account.tracebacks = message.farewell.tracebacks
@@ -119,13 +121,8 @@ class Deaths:
         # The kernel gives no address for a fault such as a jump to a malformed one.
         has_address = not was_sent and message.code != 0x80
         sender = message.address if was_sent and message.address != message.pid else None
-        crash = Crash(
-            message.number,
-            message.tid,
-            "",
-            message.address if has_address else None,
-            sender or None,
-        )
+        address = message.address if has_address else None
+        crash = Crash(message.number, message.tid, "", address, sender or None)
         [outcome] = for_each(
             lambda pid: read_crash(pid, message.tid, crash, message.program_counter),
             [message.pid],
@@ -134,14 +131,11 @@ class Deaths:
         return crash if isinstance(outcome, Exception) else outcome
 
     def on_exit(self, tracked: Tracked) -> None:
-        member = tracked.member
-        account = self._accounts.get(member.pid)
-        account = account if account and account.tracked is tracked else _Account(tracked)
+        member, account = tracked.member, self._account_of(tracked)
         status = tracked.exit_status()
         would_announce = bool(member.target and member.target.space.libraries(r"_preload\."))
-        unannounced = (
-            status is None and account.at is None and member.hint.is_python and not tracked.is_copy
-        )
+        is_silent = status is None and account.at is None
+        unannounced = is_silent and member.hint.is_python and not tracked.is_copy
         account.status = account.status if status is None else status
         account.at = account.at or time.time()
         if not (member.hint.is_python or member.hint.told or account.status):
@@ -178,17 +172,12 @@ class Deaths:
         self._world_size = size or (self._world_size if self.unsettled else None)
 
     def _unreported(self) -> list[_Account]:
-        return [
-            account
-            for account in self._accounts.values()
-            if account.process and account.tracked.born > self._reported_until
-        ]
+        ended = (account for account in self._accounts.values() if account.process)
+        return [account for account in ended if account.tracked.born > self._reported_until]
 
     def _first_failure(self) -> float | None:
-        failed = (a for a in self._unreported() if a.failed and a.process)
-        return min(
-            (a.at or 0 for a in failed if a.process and a.process.role is Role.RANK), default=None
-        )
+        ranks = (a for a in self._unreported() if a.process and a.process.role is Role.RANK)
+        return min((account.at or 0 for account in ranks if account.failed), default=None)
 
     @property
     def unsettled(self) -> bool:

@@ -61,12 +61,9 @@ def overdue(latest: Diagnosis | None, seconds: float, why: str) -> Diagnosis:
     """For a job that has to be ended although no capture has shown it to be stuck."""
     if latest and latest.report.findings:
         # It would not end, whatever the reason, and that is no longer an open question.
-        unsure = latest.report.verdict is Verdict.INCONCLUSIVE
-        return (
-            Diagnosis(latest.snapshot, replace(latest.report, verdict=Verdict.STALL))
-            if unsure
-            else latest
-        )
+        if latest.report.verdict is Verdict.INCONCLUSIVE:
+            return Diagnosis(latest.snapshot, replace(latest.report, verdict=Verdict.STALL))
+        return latest
     snapshot = latest.snapshot if latest else Snapshot(FORMAT_VERSION)
     event = Event(OVERDUE_EVENT, f"{duration(seconds)}; {why}")
     return diagnosis_of(replace(snapshot, events=(*snapshot.events, event)))
@@ -130,13 +127,13 @@ class Hangs:
         spells = {(tracked.member.pid, self._since(tracked)) for tracked in quiet}
         if not spells & self._captured:
             self.latest = self._suspicion = None
-        if not quiet or (spells <= self._captured and now < self._next_capture):
+        is_again = spells <= self._captured
+        if not quiet or (is_again and now < self._next_capture):
             return None
         # The node that called the last meeting goes on capturing, for all, while nothing changes.
         is_known = max(map(self._since, quiet)) <= self._deferred_at
         if is_known and now - self._deferred_at < _DEFERRAL_SECONDS:
             return None
-        is_again = spells <= self._captured
         self._interval = self._interval * 2 if is_again else QUIET_SECONDS * self._scale
         self._captured = spells
         quiet_for = now - min(map(self._since, quiet))
@@ -167,9 +164,8 @@ class Hangs:
                 return None
             return Diagnosis(snapshot, report, bool(hopeless) and not _works_on(snapshot))
         telling = any(map(_is_telling, report.findings))
-        blind = report.verdict is Verdict.INCONCLUSIVE and not any(
-            p.threads for p in snapshot.processes
-        )
+        has_stacks = any(process.threads for process in snapshot.processes)
+        blind = report.verdict is Verdict.INCONCLUSIVE and not has_stacks
         return diagnosis if (telling or blind) and quiet_for >= _STALL_SECONDS else None
 
     def _ends(self, report: Report, finding: Finding) -> bool:
@@ -184,12 +180,10 @@ class Hangs:
             return self.latest
         diagnosis = self._capture(quiet, may_pause=True)
         # If the signal went to every process, those that are left no longer show the hang.
-        whole = diagnosis and {t.member.pid for t in quiet} <= {
-            process.pid for process in diagnosis.snapshot.processes if process.threads
-        }
-        if not whole:
+        read = {p.pid for p in diagnosis.snapshot.processes if p.threads} if diagnosis else set()
+        if not diagnosis or any(tracked.member.pid not in read for tracked in quiet):
             return self.latest
-        return diagnosis if diagnosis and diagnosis.report.verdict is not Verdict.HEALTHY else None
+        return None if diagnosis.report.verdict is Verdict.HEALTHY else diagnosis
 
     def capture_now(self) -> Diagnosis | None:
         alive = list(self._tracker.alive.values())
@@ -197,10 +191,8 @@ class Hangs:
 
     def capture_for_another_node(self) -> Snapshot:
         now = self._deferred_at = time.monotonic()
-        alive, flowing = (
-            list(self._tracker.alive.values()),
-            now - self._advanced_at < self._patience,
-        )
+        alive = list(self._tracker.alive.values())
+        flowing = now - self._advanced_at < self._patience
         own = self._observe(alive, may_pause=not flowing) if alive else None
         return own or Snapshot(FORMAT_VERSION)
 

@@ -100,9 +100,8 @@ class Joint:
             return
         if self._piece and (self._piece.key, self._piece.size) == (piece.key, piece.size):
             ranks = tuple(sorted({*piece.ranks, *self._piece.ranks}))
-            piece = replace(
-                piece, ranks=ranks, connections=piece.connections or self._piece.connections
-            )
+            connections = piece.connections or self._piece.connections
+            piece = replace(piece, ranks=ranks, connections=connections)
         here = outline({member.pid: member for member in alive}, size)
         is_a_task = (hint_from_environment(os.environ).size or 1) > 1
         lacks_ranks = len(piece.ranks) < (piece.size or 0)
