@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from rankle.analysis.diagnose import diagnose
 from rankle.collect.linux import access, procfs
@@ -55,11 +55,8 @@ def examine() -> Report:
 
 
 @contextlib.contextmanager
-def _patient(program: str, variables: Mapping[str, str] | None = None) -> Iterator[int]:
-    command, environment = (
-        [sys.executable, "-I", "-S", "-c", program],
-        {**os.environ, **(variables or {})},
-    )
+def _patient(program: str, **variables: str) -> Iterator[int]:
+    command, environment = [sys.executable, "-I", "-S", "-c", program], os.environ | variables
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, env=environment, **pipes) as process:  # type: ignore[call-overload]
         try:
@@ -81,9 +78,8 @@ def _capture() -> Iterator[Outcome]:
             if report.findings or report.gaps or time.monotonic() > give_up:
                 break
     if report.gaps or not report.findings:
-        gap = next(
-            iter(report.gaps), Gap("", "a hung test process was not diagnosed", "report this")
-        )
+        undiagnosed = Gap("", "a hung test process was not diagnosed", "report this")
+        gap = report.gaps[0] if report.gaps else undiagnosed
         yield Gap("reading processes", gap.why, gap.help)
         return
     yield f"stacks and locks can be read: a hung Python {platform.python_version()} was diagnosed"
@@ -102,11 +98,8 @@ def _strangers() -> Iterator[Outcome]:
     is_capable = int(procfs.fields("/proc/self/status")["CapEff"], 16) >> _CAP_SYS_PTRACE & 1
     if scope == 3 or (scope and not is_capable):
         why = f"Yama's ptrace_scope is {scope}" + ", so only `run` may read a job" * (scope == 1)
-        yield Gap(
-            "attach",
-            why,
-            access.how_to_get_permission(os.getpid()).replace(str(os.getpid()), "PID"),
-        )
+        advice = access.how_to_get_permission(os.getpid()).replace(str(os.getpid()), "PID")
+        yield Gap("attach", why, advice)
     else:
         whose = "any user's jobs" if is_capable else "this user's jobs; others' need sudo"
         yield f"attach may read {whose} ({f'Yama scope {scope}' if scope else 'Yama is off'})"
@@ -125,7 +118,7 @@ def _libraries() -> Iterator[Outcome]:
         if library is None:
             yield Gap("catching crashes, and hunt", NO_LIBRARY.why, NO_LIBRARY.help)
             return
-        with _patient(_PATIENT, {"LD_PRELOAD": str(library)}) as pid:
+        with _patient(_PATIENT, LD_PRELOAD=str(library)) as pid:
             paths = {mapping.path for mapping in procfs.mappings(pid)}
         if os.path.realpath(library) in paths:
             yield f"the preloaded library of {command} loads"
@@ -139,10 +132,10 @@ def _optional() -> Iterator[Outcome]:
         yield f"--sanitize thread would use {runtime_for([sys.executable], os.environ)}"
     except RankleError as error:
         yield f"--sanitize thread is not available: {error}"
-    has_fuzz = importlib.util.find_spec("hypothesis") is not None
-    yield (
-        "fuzz is installed" if has_fuzz else "fuzz is not installed: it is the extra `rankle[fuzz]`"
-    )
+    if importlib.util.find_spec("hypothesis"):
+        yield "fuzz is installed"
+    else:
+        yield "fuzz is not installed: it is the extra `rankle[fuzz]`"
     found = {option: shutil.which(program) is not None for option, program in _ENGINES.items()}
     usable = listed([*(option for option in found if found[option]), "--via"], 5)
     lacking = [f"{option} needs `{_ENGINES[option]}`" for option in found if not found[option]]

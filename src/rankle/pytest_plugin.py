@@ -23,12 +23,8 @@ _PR_SET_PTRACER = 0x59616D61
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("rankle")
     group.addoption("--rankle", action="store_true", help="Diagnose tests that deadlock or crash.")
-    group.addoption(
-        "--rankle-folder",
-        default="rankle-incidents",
-        metavar="DIR",
-        help="Where each incident's folder goes.",
-    )
+    folder_help = "Where each incident's folder goes."
+    group.addoption("--rankle-folder", default="rankle-incidents", metavar="DIR", help=folder_help)
 
 
 # First, so that pytest's faulthandler is put in front of the preloaded library's handler.
@@ -81,24 +77,15 @@ class _Watched:
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._ask(test=nodeid)
 
-    def _interruptible(self) -> Generator[None, None, None]:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
         self._in_test = True
         try:
             return (yield)
         finally:
             self._in_test = False
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self) -> Generator[None, None, None]:
-        return (yield from self._interruptible())
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, None, None]:
-        return (yield from self._interruptible())
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
-        return (yield from self._interruptible())
+    pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
