@@ -3,145 +3,52 @@
 They are `offsetof` on the headers of each version (Include/cpython and Include/internal).
 """
 
-from dataclasses import dataclass, replace
 
-
-@dataclass(frozen=True)
 class Layout:
-    minor: int
-    # _PyRuntimeState and PyInterpreterState. From 3.13 on these are offsets into
-    # _Py_DebugOffsets, which holds the real ones, since patch releases may move those.
-    interpreter: int
-    first_thread: int
-    gil: int
-    modules: int
-    # PyThreadState
-    thread_ident: int
-    thread_frame: int
-    thread_exception: int
-    # PyFrameObject, or _PyInterpreterFrame from 3.11 on
-    frame_back: int
-    frame_code: int
-    frame_globals: int
-    frame_instruction: int
-    frame_slots: int
-    frame_block_count: int = 0
-    frame_owner: int = 0
-    # PyCodeObject
-    code_stack_size: int = 32
-    code_first_line: int = 40
-    code_names: int = 64
-    code_variables: tuple[int, ...] = (72, 88, 80)
-    code_file: int = 104
-    code_name: int = 112
-    code_lines: int = 120
-    code_instructions: int = 0
-    # Objects
-    tuple_items: int = 24
-    ascii_data: int = 48
-    compact_data: int = 72
-    exception_traceback: int = 32
-    function_code: int = 16
-    function_closure: int = 48
-    type_cached_keys: int = 0
-    coroutine_frame: int = 16
-    """A pointer to it; from 3.11 on, the frame itself."""
+    def __init__(self, minor: int) -> None:
+        def since(offsets: dict[int, int]) -> int:
+            """Each holds from that minor version on. Zero before the first."""
+            return offsets.get(max((each for each in offsets if each <= minor), default=0), 0)
+
+        self.minor = minor
+        # _PyRuntimeState and PyInterpreterState. From 3.13 on these are offsets into
+        # _Py_DebugOffsets, which holds the real ones, since patch releases may move those.
+        self.interpreter = since({8: 40, 11: 48, 13: 40})
+        self.first_thread = since({8: 8, 11: 16, 12: 72})
+        self.gil = since({8: 1152, 9: 352, 11: 360, 12: 1040, 13: 120, 14: 128})
+        self.modules = since({8: 56, 9: 856, 11: 888, 12: 944, 13: 88, 14: 96})
+        # PyThreadState
+        self.thread_ident = since({8: 176, 11: 152, 12: 136, 13: 152})
+        self.thread_frame = since({8: 24, 11: 56, 13: 72})
+        self.thread_exception = since({8: 144, 11: 120, 12: 104, 13: 120})
+        # PyFrameObject, or _PyInterpreterFrame from 3.11 on
+        self.frame_back = since({8: 24, 11: 48, 12: 8})
+        self.frame_code = since({8: 32, 12: 0})
+        self.frame_globals = since({8: 48, 11: 8, 12: 24})
+        self.frame_instruction = since({8: 104, 10: 96, 11: 56})
+        self.frame_slots = since({8: 360, 10: 352, 11: 72, 14: 80})
+        self.frame_block_count = since({8: 112, 10: 104, 11: 0})
+        self.frame_owner = since({11: 69, 12: 70, 14: 74})
+        # PyCodeObject
+        self.code_stack_size = since({8: 32, 11: 68, 12: 64})
+        self.code_first_line = since({8: 40, 11: 72, 12: 68})
+        self.code_names = since({8: 64, 11: 32})
+        self.code_variables = (72, 88, 80) if minor < 11 else (96,)
+        self.code_file = since({8: 104, 11: 112})
+        self.code_name = since({8: 112, 11: 120})
+        self.code_lines = since({8: 120, 11: 136})
+        self.code_instructions = since({11: 184, 12: 192, 13: 200, 14: 208})
+        # Objects
+        self.tuple_items = since({8: 24, 14: 32})
+        self.ascii_data = since({8: 48, 12: 40})
+        self.compact_data = since({8: 72, 12: 56})
+        self.exception_traceback = since({8: 32, 11: 40})
+        self.function_globals = since({8: 24, 10: 16})
+        self.function_code = since({8: 16, 10: 48})
+        self.function_closure = since({8: 48, 10: 72})
+        self.type_cached_keys = since({11: 872, 12: 880})
+        self.coroutine_frame = since({8: 16, 11: 80, 12: 72})
+        """A pointer to it; from 3.11 on, the frame itself."""
 
 
-_3_8 = Layout(
-    minor=8,
-    interpreter=40,
-    first_thread=8,
-    gil=1152,
-    modules=56,
-    thread_ident=176,
-    thread_frame=24,
-    thread_exception=144,
-    frame_back=24,
-    frame_code=32,
-    frame_globals=48,
-    frame_instruction=104,
-    frame_block_count=112,
-    frame_slots=360,
-)
-_3_9 = replace(_3_8, minor=9, gil=352, modules=856)
-_3_10 = replace(
-    _3_9,
-    minor=10,
-    frame_instruction=96,
-    frame_block_count=104,
-    frame_slots=352,
-    function_code=48,
-    function_closure=72,
-)
-_3_11 = replace(
-    _3_10,
-    minor=11,
-    interpreter=48,
-    first_thread=16,
-    gil=360,
-    modules=888,
-    thread_ident=152,
-    thread_frame=56,
-    thread_exception=120,
-    frame_back=48,
-    frame_globals=8,
-    frame_instruction=56,
-    frame_block_count=0,
-    frame_owner=69,
-    frame_slots=72,
-    code_stack_size=68,
-    code_first_line=72,
-    code_names=32,
-    code_variables=(96,),
-    code_file=112,
-    code_name=120,
-    code_lines=136,
-    code_instructions=184,
-    exception_traceback=40,
-    type_cached_keys=872,
-    coroutine_frame=80,
-)
-_3_12 = replace(
-    _3_11,
-    minor=12,
-    first_thread=72,
-    gil=1040,
-    modules=944,
-    thread_ident=136,
-    thread_exception=104,
-    frame_back=8,
-    frame_code=0,
-    frame_globals=24,
-    frame_owner=70,
-    code_stack_size=64,
-    code_first_line=68,
-    code_instructions=192,
-    ascii_data=40,
-    compact_data=56,
-    type_cached_keys=880,
-    coroutine_frame=72,
-)
-_3_13 = replace(
-    _3_12,
-    minor=13,
-    interpreter=40,
-    gil=120,
-    modules=88,
-    thread_ident=152,
-    thread_frame=72,
-    thread_exception=120,
-    code_instructions=200,
-)
-_3_14 = replace(
-    _3_13,
-    minor=14,
-    gil=128,
-    modules=96,
-    frame_owner=74,
-    frame_slots=80,
-    code_instructions=208,
-    tuple_items=32,
-)
-
-LAYOUTS = {layout.minor: layout for layout in (_3_8, _3_9, _3_10, _3_11, _3_12, _3_13, _3_14)}
+LAYOUTS = {minor: Layout(minor) for minor in (8, 9, 10, 11, 12, 13, 14)}
