@@ -5,12 +5,7 @@ import signal
 
 from msgspec.structs import replace
 
-from rankle.collect.cpython.interpreter import (
-    GIL_SIZE,
-    ThreadState,
-    UnknownLayout,
-    find_interpreter,
-)
+from rankle.collect.cpython.interpreter import ThreadState
 from rankle.collect.crashes import with_native_stack
 from rankle.collect.linux import registers
 from rankle.collect.linux.machine import MACHINE
@@ -18,7 +13,6 @@ from rankle.collect.linux.memory import Memory, Unreadable
 from rankle.collect.native.binaries import AddressSpace
 from rankle.collect.native.core_file import CoreFile, CoreThread
 from rankle.collect.native.elf import MALFORMED
-from rankle.collect.native.unwind import unwind
 from rankle.collect.process.probe import Inspection
 from rankle.collect.process.probes import Probes
 from rankle.collect.process.rank_hints import hint_from_environment
@@ -47,21 +41,13 @@ class _CoreTarget(Target):
             sorted(core.mappings(), key=lambda mapping: mapping.start),
             lambda mapping: [mapping.path] if core.has_library(mapping.path) else [],
         )
-        self.interpreter, self.unknown_python = None, None
-        try:
-            self.interpreter = find_interpreter(self.space, self.memory)
-        except UnknownLayout as error:
-            self.unknown_python = str(error)
-        except Unreadable:
-            pass
+        with contextlib.suppress(Unreadable):
+            self._find_interpreter()
 
     def is_gone(self) -> bool:
         return False
 
-    def environment(self) -> dict[str, str]:
-        module = self.modules.get("os")
-        if module and module.attribute("environ", "_data").entries():
-            return super().environment()
+    def _initial_environment(self) -> dict[str, str]:
         return self._core.initial_environment()
 
 
@@ -78,7 +64,7 @@ def read_core(path: str) -> Process:
 
 def _describe(core: CoreFile) -> Process:
     target = _CoreTarget(core)
-    states = {target.inner_tid(state): state for state in reversed(target.python_threads())}
+    states = {target.inner_tid(state.ident): state for state in reversed(target.python_threads())}
     # A core that gdb took from outside a container has the host's thread ids. On x86-64 the
     # thread pointer, which is among the registers, is the pthread_t.
     by_pointer = {state.ident: state for state in states.values() if state.ident}
@@ -126,7 +112,7 @@ def _thread(target: Target, saved: CoreThread, state: ThreadState | None) -> Thr
         tid=saved.tid,
         name=target.thread_name(state),
         python=tuple(frame.described for frame in frames),
-        native=unwind(context, target.space, target.memory).frames,
+        native=target.unwind(context).frames,
         gil=_gil(target, state, context.registers[_FIRST_ARGUMENT]),
     )
     return replace(thread, call=catalog.call_of(thread))
@@ -137,7 +123,7 @@ def _gil(target: Target, state: ThreadState | None, futex: int) -> Gil:
         return Gil.UNKNOWN
     if state and state.address == target.interpreter.gil().holder:
         return Gil.HOLDS
-    return Gil.WAITS if 0 <= futex - target.interpreter.gil_address < GIL_SIZE else Gil.NEITHER
+    return Gil.WAITS if target.interpreter.is_in_gil(futex) else Gil.NEITHER
 
 
 def _crash(core: CoreFile, target: Target, thread: Thread) -> Crash | None:
@@ -151,5 +137,4 @@ def _crash(core: CoreFile, target: Target, thread: Thread) -> Crash | None:
         elif info.code <= 0 and (sender := info.value & 0xFFFFFFFF) not in (0, core.pid):
             crash = replace(crash, sender=sender)
     context = registers.decode(saved.registers, target.memory)
-    unwound = unwind(context, target.space, target.memory)
-    return with_native_stack(crash, target.memory, context, unwound)
+    return with_native_stack(crash, target.memory, context, target.unwind(context))

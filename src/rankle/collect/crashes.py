@@ -1,5 +1,6 @@
 """What a process that a fatal signal has struck can tell."""
 
+import contextlib
 import re
 import signal
 import struct
@@ -40,7 +41,7 @@ def read_crash(pid: int, inner_tid: int, crash: Crash, program_counter: int) -> 
     name = procfs.stat(pid, tid).name
     crash = replace(crash, tid=tid, thread_name="" if name == procfs.stat(pid).name else name)
     for state in target.python_threads():
-        if state.frames and target.inner_tid(state) == inner_tid:
+        if state.frames and target.inner_tid(state.ident) == inner_tid:
             frames = tuple(frame.described for frame in state.frames)
             name = target.thread_name(state)
             crash = replace(crash, python=with_source(pid, frames), thread_name=name)
@@ -61,22 +62,16 @@ def with_native_stack(crash: Crash, memory: Memory, context: Context, unwound: U
 
 
 def _library_at(pid: int, address: int) -> tuple[Frame, ...]:
-    try:
-        mappings = procfs.mappings(pid)
-    except OSError:
-        return ()
+    mappings = procfs.or_none(procfs.mappings, pid) or []
     return tuple(Frame("??", library=m.path) for m in mappings if m.start <= address < m.end)
 
 
 def _fault_address(memory: Memory, signal_frame: int) -> int | None:
     """A handler that raises the signal again loses the address, but the first frame has it."""
-    try:
-        faulted = (
-            MACHINE.name == "x86_64" and memory.word(signal_frame + _TRAP_NUMBER) == _PAGE_FAULT
-        )
-        return memory.word(signal_frame + _FAULT_ADDRESS) if faulted else None
-    except Unreadable:
-        return None
+    with contextlib.suppress(Unreadable):
+        if MACHINE.name == "x86_64" and memory.word(signal_frame + _TRAP_NUMBER) == _PAGE_FAULT:
+            return memory.word(signal_frame + _FAULT_ADDRESS)
+    return None
 
 
 def _thrown(memory: Memory, context: Context, unwound: Unwound) -> tuple[str, str]:

@@ -54,8 +54,7 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
     state = State.STOPPED if "TT" in states else State.TRACED if "tt" in states else State.ALIVE
     call_names = member.probes.call_names()
     threads = []
-    known = target.thread_objects().items()
-    lasting = {ident for ident, each in known if each.attribute("_daemonic").integer() == 0}
+    lasting = target.lasting_threads()
     for watched in watch.threads.values():
         name = target.thread_name(watched.state)
         own_name = watched.last.name if watched.last.name != member.stat.name else ""
@@ -72,7 +71,7 @@ def describe(member: Member, watch: Watch, waits: Waits) -> tuple[Process, list[
             may_communicate=_may_communicate(watch, watched, call_names),
             raised=_raised(watch, watched, suspended),
         )
-        thread = _with_prospects(thread, watch, watched, waits.releasers[watch.pid], call_names)
+        thread = _with_prospects(thread, watched, waits.releasers[watch.pid], call_names)
         is_main = watched.tid == watch.pid
         if _is_joined(target) if is_main else watched.state and watched.state.ident in lasting:
             thread = replace(thread, holds_exit=True)
@@ -109,27 +108,23 @@ def _is_joined(target: Target) -> bool:
 
 
 def _has_timer(pid: int) -> bool:
-    try:
-        return bool(procfs.read_text(f"/proc/{pid}/timers"))
-    except OSError:
-        return False
+    return bool(procfs.or_none(procfs.read_text, f"/proc/{pid}/timers"))
 
 
 def _with_prospects(
-    thread: Thread, watch: Watch, watched: WatchedThread, releasers: Releasers, call_names: set[str]
+    thread: Thread, watched: WatchedThread, releasers: Releasers, call_names: set[str]
 ) -> Thread:
     """A main thread can do anything. Only of one that polls is it asked what it might."""
     polls = thread.wait and (thread.wait.kind is WaitKind.SLEEP or thread.wait.timeout is not None)
-    if thread.tid == watch.pid and (
-        not polls or catalog.is_idle(thread) or catalog.call_of(thread)
-    ):
+    is_main = watched.tid == watched.pid
+    if is_main and (not polls or catalog.is_idle(thread) or catalog.call_of(thread)):
         return thread
     if (may := releasers.prospects(watched)) is None:
         return thread
     talks = not may.is_bounded and not may.verbs.isdisjoint(call_names)
     return replace(
         thread,
-        may_communicate=thread.may_communicate or (talks and thread.tid != watch.pid),
+        may_communicate=thread.may_communicate or (talks and not is_main),
         may_interrupt=not may.verbs.isdisjoint(catalog.known().interrupts),
         is_bounded=may.is_bounded,
     )
@@ -144,7 +139,7 @@ def _may_communicate(watch: Watch, thread: WatchedThread, call_names: set[str]) 
     if catalog.rests(thread.python, ()):
         return False
     codes = [frame.code for frame in thread.state.frames] + [
-        interpreter.code(value.field(interpreter.heap.layout.function_code))
+        interpreter.code_of(value)
         for _, value in thread.reach.objects.values()
         if value.type_name() == "function"
     ]

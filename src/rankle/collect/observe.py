@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rankle.collect.cpython.fallback import python_stacks
 from rankle.collect.describe import bare_process, describe, name_of
-from rankle.collect.discovery.job import STEP_SECONDS, Job, Member
+from rankle.collect.discovery.job import STEP_SECONDS, Job, Member, outline
 from rankle.collect.linux import access, procfs
 from rankle.collect.linux.deadline import for_each
 from rankle.collect.linux.machine import SUPPORTED
@@ -79,7 +79,7 @@ class Observation:
             if process.state is not State.EXITED or member.role is Role.RANK or member.stat.exited:
                 processes.append(process)
         return replace(
-            self._job.outline(),
+            outline(members, self._job.world_size),
             processes=secrets.masked(tuple(sorted(processes, key=_in_rank_order))),
             taken_at=time.time(),
             watched_for=seconds,
@@ -120,23 +120,18 @@ class Observation:
         watch, name = self._watches[member.pid], name_of(member)
         if version := watch.target.unknown_python:
             for tid, frames in python_stacks(member.pid).items():
-                if thread := watch.by_inner_tid(tid):
+                if thread := watch.by_inner_tid.get(tid):
                     thread.python = frames
             why = f"the layout of Python {version} is not known"
-            self._gaps.append(
-                Gap(f"locks and GIL of {name}", why, "use a standard CPython 3.8 to 3.14")
-            )
+            remedy = "use a standard CPython 3.8 to 3.14"
+            self._gaps.append(Gap(f"locks and GIL of {name}", why, remedy))
         stacks = NativeStacks(watch, may_pause=self._may_pause)
         stacks.read()
         if stacks.spared:
             tids = ", ".join(str(thread.tid) for thread in stacks.spared[:4])
-            self._gaps.append(
-                Gap(
-                    f"native frames of {name} (thread {tids})",
-                    "it was running, and a pause might have cut a system call short",
-                    "try again, or allow perf_event_open, which needs no pause",
-                )
-            )
+            why = "it was running, and a pause might have cut a system call short"
+            remedy = "try again, or allow perf_event_open, which needs no pause"
+            self._gaps.append(Gap(f"native frames of {name} (thread {tids})", why, remedy))
         if obstacle := stacks.obstacle:
             what = f"some native frames of {name}"
             if tracer := access.tracer_of(member.pid):

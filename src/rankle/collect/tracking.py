@@ -166,12 +166,10 @@ class Tracker:
         """The process being read, in case that never returns."""
 
     def discover(self, now: float) -> None:
-        pids = set(map(int, filter(str.isdigit, os.listdir("/proc"))))
+        pids = set(procfs.pids())
         self._strangers &= pids
-        new: list[Stat] = []
-        for pid in pids - self._strangers - self.alive.keys() - {os.getpid()}:
-            with contextlib.suppress(OSError):
-                new.append(procfs.stat(pid))
+        unknown = pids - self._strangers - self.alive.keys() - {os.getpid()}
+        new = [stat for pid in unknown if (stat := procfs.or_none(procfs.stat, pid))]
         for stat in sorted(new, key=lambda each: (each.started, each.pid)):
             ours = self.root in (stat.pid, stat.parent) or stat.parent in self.alive
             if ours and not (stat.exited and stat.parent != os.getpid()):
@@ -218,20 +216,18 @@ class Tracker:
         advanced = False
         parents = {tracked.member.stat.parent for tracked in self.alive.values()}
         for pid, tracked in list(self.alive.items()):
-            unread = tracked.member.target is None and tracked.member.error is None
-            if (
-                unread or isinstance(tracked.member.error, TimeoutError)
-            ) and now < tracked.reopen_at:
+            error = tracked.member.error
+            unread = tracked.member.target is None and error is None
+            if (unread or isinstance(error, TimeoutError)) and now < tracked.reopen_at:
                 continue
             self.busy_with = tracked
-            worker = tracked.is_worker
-            if now >= tracked.reopen_at and not worker:
+            if tracked.is_worker:
+                tracked.passive = True
+                continue
+            if now >= tracked.reopen_at:
                 tracked.reopen(now)
             with contextlib.suppress(OSError, Unreadable):
-                if worker:
-                    tracked.passive = True
-                else:
-                    advanced |= tracked.sample(now, has_children=pid in parents)
+                advanced |= tracked.sample(now, has_children=pid in parents)
         self.busy_with = None
         return advanced
 
@@ -243,12 +239,10 @@ class Tracker:
     def exited(self) -> Iterator[Tracked]:
         """For those without a pidfd; the others are announced by theirs."""
         for tracked in list(self.alive.values()):
-            try:
-                gone = tracked.pidfd is None and procfs.stat(tracked.member.pid).exited
-            except OSError:
-                gone = True
-            if gone:
-                yield tracked
+            if tracked.pidfd is None:
+                stat = procfs.or_none(procfs.stat, tracked.member.pid)
+                if stat is None or stat.exited:
+                    yield tracked
 
     def forget(self, tracked: Tracked) -> None:
         del self.alive[tracked.member.pid]

@@ -7,6 +7,7 @@ are; nothing says where they begin, so the caller has to recognise the function.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rankle.collect.cpython.contents import builtin
 from rankle.collect.cpython.interpreter import LiveFrame
 from rankle.collect.cpython.objects import Object
 from rankle.collect.linux.memory import Unreadable
@@ -18,7 +19,7 @@ _UNPACKS = {13: 54, 14: 4}
 _UNPACKS_UNTIL_3_12 = 142
 _WITH_KEYWORDS = {13: (57,), 14: (55, 151, 152, 153)}
 _FIRST_INSTRUMENTED = 233
-_M_ML, _M_SELF, _FUNC, _D_NAME = 16, 24, 16, 24
+_M_SELF, _FUNC, _D_NAME = 24, 16, 24
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,7 @@ def native_functions(frame: LiveFrame) -> Iterator[tuple[int, str]]:
         if kind == "method_descriptor":
             yield slot, function.field(_D_NAME).text()
         elif kind.endswith("_function_or_method"):  # Cython's and the built-in ones begin alike.
-            name = function.heap.memory.fetch(function.field(_M_ML).word(0) & (1 << 62) - 1, 64)
-            yield slot, name.partition(b"\0")[0].decode(errors="replace")
+            yield slot, builtin(function)[0]
 
 
 def arguments_at(frame: LiveFrame, slot: int) -> Arguments | None:
@@ -92,4 +92,6 @@ def _announced_keywords(frame: LiveFrame, minor: int, opcode: int) -> list[str]:
         return []
     prefix, high = frame.code.unit_at(at - 2)
     index |= high << 8 if prefix == _EXTENDED_ARG else 0
-    return [name.text() for name in frame.code.constant(index).items()] or [""]
+    constants = frame.code.constants()
+    names = constants[index].items() if index < len(constants) else []
+    return [name.text() for name in names] or [""]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from rankle.collect.cpython.objects import Object
+from rankle.model.threads import Frame
 
 _EXCEPTION_TABLE = 40
 _BYTECODE, _BYTES_DATA = 48, 32
@@ -46,14 +47,10 @@ class Code:
     def constants(self) -> list[Object]:
         return self._code.field(self._code.heap.layout.code_names - 8).items()
 
-    def constant(self, index: int) -> Object:
-        constants = self.constants()
-        return constants[index] if index < len(constants) else self._code.heap.null
-
-    def line_at(self, instruction: int) -> int:
+    def frame_at(self, instruction: int) -> Frame:
         if instruction not in self._lines:
             self._lines[instruction] = self._decode_line(instruction)
-        return self._lines[instruction]
+        return Frame(self.name, self.file, self._lines[instruction])
 
     def _decode_line(self, instruction: int) -> int:
         layout = self._code.heap.layout
@@ -71,10 +68,8 @@ class Code:
         """How many values on the stack outlive an exception here, and so are certainly alive."""
         table = iter(self._code.field(_EXCEPTION_TABLE).data())
         for first in table:
-            start, size, _, depth = (
-                _big_endian(first, table),
-                *(_big_endian(next(table, 0), table) for _ in range(3)),
-            )
+            start = _big_endian(first, table)
+            size, _, depth = (_big_endian(next(table, 0), table) for _ in range(3))
             if start <= instruction // 2 < start + size:
                 return depth >> 1
         return 0

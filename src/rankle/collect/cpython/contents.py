@@ -1,20 +1,15 @@
 """The objects that one of CPython's own objects refers to."""
 
 from rankle.collect.cpython.objects import Object
-from rankle.collect.linux.memory import Unreadable
 
 CONTAINERS = ("tuple", "list", "dict", "set", "frozenset", "collections.deque")
 
 # Include/cpython/object.h
-_TYPE, _SIZE = 8, 16
+_SIZE = 16
 _NAME, _BASIC_SIZE, _FLAGS, _WEAK_LIST, _DICT, _MRO = 24, 32, 168, 208, 288, 344
 _HAS_GC = 1 << 14
 _LARGEST_OBJECT = 512
 _BLOCK = 64  # Modules/_collectionsmodule.c
-
-
-def class_of(value: Object) -> Object:
-    return value.field(_TYPE)
 
 
 def bases(its_class: Object) -> list[Object]:
@@ -36,24 +31,16 @@ def builtin(function: Object) -> tuple[str, Object]:
     return _text_at(function.field(16), 0), function.field(24)
 
 
-def globals_of(function: Object) -> Object:
-    return function.field(24 if function.heap.layout.minor < 10 else 16)
-
-
 def captured(function: Object) -> list[Object]:
     """Its defaults, and the values in its closure."""
     closure = function.heap.layout.function_closure
-    cells = function.field(closure).items()
-    return [
-        function.field(closure - 16),
-        function.field(closure - 8),
-        *(c.field(16) for c in cells),
-    ]
+    values = (cell.field(16) for cell in function.field(closure).items())
+    return [function.field(closure - 16), function.field(closure - 8), *values]
 
 
 def items(container: Object, most: int) -> list[Object] | None:
     """Keys and values alike. None if there are more than `most`."""
-    names = set(map(name_of_class, bases(class_of(container))))
+    names = set(map(name_of_class, bases(container.its_class())))
     is_set = not names.isdisjoint(("set", "frozenset"))
     if container.word(24 if is_set else _SIZE) > most:
         return None
@@ -78,18 +65,15 @@ def _queued(queue: Object) -> list[Object]:
 
 def slots(value: Object) -> list[Object]:
     """Those of its C members and `__slots__` that look like objects, whatever its type."""
-    its_class = class_of(value)
+    its_class = value.its_class()
     if not its_class.word(_FLAGS) & _HAS_GC:
         return []
     offsets = range(_SIZE, min(its_class.word(_BASIC_SIZE), _LARGEST_OBJECT), 8)
     others = its_class.word(_WEAK_LIST), its_class.word(_DICT)
     words = (value.word(offset) for offset in offsets if offset not in others)
     pointed = (value.heap.at(word) for word in words if word and word % 8 == 0)
-    return [each for each in pointed if class_of(each).is_class()]
+    return [each for each in pointed if each.its_class().is_class()]
 
 
 def _text_at(holder: Object, offset: int) -> str:
-    try:
-        return holder.heap.memory.c_string(holder.word(offset) & (1 << 62) - 1, 100)
-    except Unreadable:
-        return ""
+    return holder.heap.memory.c_string(holder.word(offset) & (1 << 62) - 1, 100)

@@ -7,8 +7,9 @@ from rankle.collect.cpython.objects import Object
 from rankle.knowledge import cpython
 
 # A task's fields move from release to release, so each is found by the type of what it holds.
-_TYPE, _BASIC_SIZE, _FIRST_FIELD, _LARGEST_TASK, _ARGUMENTS = 8, 32, 16, 256, 24
+_BASIC_SIZE, _FIRST_FIELD, _LARGEST_TASK, _ARGUMENTS = 32, 16, 256, 24
 _DEEPEST, _MOST_TASKS = 100, 1000
+_AWAITED = ("coroutine", "_asyncio.FutureIter")
 
 
 def suspended_frames(interpreter: Interpreter, frames: Sequence[LiveFrame]) -> list[LiveFrame]:
@@ -34,15 +35,13 @@ def failed_tasks(frames: Sequence[LiveFrame]) -> Iterator[Object]:
     for frame in frames:
         for value in frame.visible.values() if cpython.is_user_file(frame.code.file) else ():
             for task in filter(_is_task, (value, *value.items()[-_MOST_TASKS:])):
-                yield from (
-                    field
-                    for field in _fields(task)
-                    if field.is_exception() and field.field(_ARGUMENTS).type_name() == "tuple"
-                )
+                for field in _fields(task):
+                    if field.is_exception() and field.field(_ARGUMENTS).type_name() == "tuple":
+                        yield field
 
 
 def _fields(task: Object) -> Iterator[Object]:
-    size = task.field(_TYPE).word(_BASIC_SIZE)
+    size = task.its_class().word(_BASIC_SIZE)
     return map(task.field, range(_FIRST_FIELD, min(size, _LARGEST_TASK), 8))
 
 
@@ -54,21 +53,16 @@ def _coroutines(interpreter: Interpreter, task: Object) -> Iterator[LiveFrame]:
     candidates = _fields(task)
     for _ in range(_DEEPEST):
         # Above what a frame awaits, its value stack is stale.
-        awaited = next((each for each in candidates if _is_awaited(each)), None)
+        awaited = next((each for each in candidates if each.type_name() in _AWAITED), None)
         if not awaited or not (frame := interpreter.frame_of_coroutine(awaited)):
             return
         yield frame
         candidates = iter(frame.operands())
 
 
-def _is_awaited(value: Object) -> bool:
-    return value.type_name() in ("coroutine", "_asyncio.FutureIter")
-
-
 def _related_tasks(task: Object) -> Iterator[Object]:
     """The one that it awaits; or, under `gather`, all of them."""
     for field in _fields(task):
         is_gathering = field.type_name() == "_GatheringFuture"
-        yield from filter(
-            _is_task, field.attribute("_children").items() if is_gathering else [field]
-        )
+        awaited = field.attribute("_children").items() if is_gathering else [field]
+        yield from filter(_is_task, awaited)

@@ -18,7 +18,7 @@ from rankle.model.threads import Frame
 _DEEPEST = 1000
 _MOST_THREADS = 100_000
 _FIRST_OWNER_WITHOUT_CODE = 3  # Frames that the interpreter pushes for its own use.
-GIL_SIZE = 216
+_GIL_SIZE = 216
 
 
 class UnknownLayout(Exception):
@@ -35,7 +35,7 @@ class LiveFrame:
 
     @cached_property
     def described(self) -> Frame:
-        return Frame(self.code.name, self.code.file, self.code.line_at(self.instruction))
+        return self.code.frame_at(self.instruction)
 
     @property
     def globals(self) -> Object:
@@ -144,6 +144,9 @@ class Interpreter:
         gil = self.heap.at(self.gil_address)
         return GilState(gil.word(8) if gil.word(16) & 0xFFFFFFFF == 1 else None, gil.word(24))
 
+    def is_in_gil(self, address: int) -> bool:
+        return 0 <= address - self.gil_address < _GIL_SIZE
+
     def gil_holder_now(self) -> int | None:
         """Reads afresh, and cheaply enough to be asked many times. Raises `Unreadable`."""
         data = self.heap.memory.fetch(self.gil_address + 8, 12)
@@ -151,10 +154,6 @@ class Interpreter:
             raise Unreadable(self.gil_address)
         holder, locked = struct.unpack("<Qi", data)
         return int(holder) if locked == 1 else None
-
-    def threads(self, *, oldest_only: bool = False) -> list[ThreadState]:
-        """Newest first. The oldest is the main thread."""
-        return [self.thread(*each) for each in self.thread_list()[-oldest_only:]]
 
     def thread(self, address: int, ident: int) -> ThreadState:
         return ThreadState(address, ident, list(self._frames(self.heap.at(address))))
@@ -217,13 +216,15 @@ class Interpreter:
             self._codes[key] = Code(code)
         return self._codes[key]
 
+    def code_of(self, function: Object) -> Code:
+        return self.code(function.field(self.heap.layout.function_code))
+
     def recorded_frames(self, pairs: bytes) -> tuple[Frame, ...]:
         """From code objects that something keeps alive, each with its instruction."""
         found = []
         for address, instruction in struct.iter_unpack("<Qi4x", pairs[: len(pairs) // 16 * 16]):
             if (code := self.heap.at(address)).type_name() == "code":
-                known = self.code(code)
-                found.append(Frame(known.name, known.file, known.line_at(instruction)))
+                found.append(self.code(code).frame_at(instruction))
         return tuple(found)
 
     def handled_exception(self, thread: ThreadState) -> Object:
@@ -245,7 +246,7 @@ class Interpreter:
         while entry.type_name() == "traceback" and len(frames) < _DEEPEST:
             frame = entry.field(24) if layout.minor < 11 else entry.field(24).field(24)
             code = self.code(frame.field(layout.frame_code))
-            frames.append(Frame(code.name, code.file, code.line_at(entry.word(32) & 0xFFFFFFFF)))
+            frames.append(code.frame_at(entry.word(32) & 0xFFFFFFFF))
             entry = entry.field(16)
         return tuple(reversed(frames))
 

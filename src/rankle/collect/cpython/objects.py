@@ -13,6 +13,7 @@ from rankle.collect.cpython.layout import Layout
 from rankle.collect.linux.memory import Memory, Unreadable
 
 Answer = TypeVar("Answer")
+Question = Callable[["Object"], Answer]
 
 _TYPE, _SIZE = 8, 16
 _TYPE_NAME, _TYPE_BASIC_SIZE, _TYPE_FLAGS, _TYPE_DICT_OFFSET = 24, 32, 168, 288
@@ -47,41 +48,31 @@ class Heap:
         return facts
 
 
-def _or_else(
-    empty: Callable[[], Any],
-) -> Callable[[Callable[["Object"], Answer]], Callable[["Object"], Answer]]:
-    def decorate(question: Callable[["Object"], Answer]) -> Callable[["Object"], Answer]:
+def _or_else(empty: Callable[[], Any]) -> Callable[[Question[Answer]], Question[Answer]]:
+    def decorate(question: Question[Answer]) -> Question[Answer]:
         @functools.wraps(question)
-        def ask(self: "Object") -> Answer:
+        def ask(self: "Object") -> Any:
             try:
-                if self.address:
-                    return question(self)
+                return question(self) if self.address else empty()
             except Unreadable:
-                pass
-            nothing: Answer = empty()
-            return nothing
+                return empty()
 
         return ask
 
     return decorate
 
 
-def _kept(question: Callable[["Object"], Answer]) -> Callable[["Object"], Answer]:
+def _kept(question: Question[Answer]) -> Question[Answer]:
     """Alike threads refer to the same classes, modules and names. Nobody may change the answer."""
 
     @functools.wraps(question)
-    def ask(self: "Object") -> Answer:
+    def ask(self: "Object") -> Any:
         answers, key = self.heap.answers(), (question, self.address)
         if key not in answers:
             answers[key] = question(self)
-        answer: Answer = answers[key]
-        return answer
+        return answers[key]
 
     return ask
-
-
-def _nothing() -> None:
-    return None
 
 
 class Object:
@@ -104,6 +95,9 @@ class Object:
         """The object that a C member points at."""
         return self.heap.at(self.word(offset))
 
+    def its_class(self) -> "Object":
+        return self.field(_TYPE)
+
     def _facts(self) -> tuple[str, int]:
         try:
             return self.heap.type_facts(self.word(_TYPE)) if self.address else ("", 0)
@@ -125,7 +119,7 @@ class Object:
     def is_class(self) -> bool:
         return self._is(_CLASS)
 
-    @_or_else(_nothing)
+    @_or_else(lambda: None)
     def integer(self) -> int | None:
         if not self._is(_INT):
             return None
@@ -141,7 +135,7 @@ class Object:
         value: int = sum(digit << 30 * place for place, digit in enumerate(digits))
         return -value if negative else value
 
-    @_or_else(_nothing)
+    @_or_else(lambda: None)
     def number(self) -> float | None:
         if self.type_name() == "float":
             return float(struct.unpack("<d", self.heap.memory.read(self.address + 16, 8))[0])
@@ -194,20 +188,15 @@ class Object:
         at = self.heap.at
         return {at(key).text(): at(value) for key, value in self._attribute_addresses()}
 
-    def class_attributes(self) -> dict[str, "Object"]:
-        return self.field(_TYPE).attributes()
-
     def attribute(self, *path: str) -> "Object":
         found = self
         for name in path:
-            own = self._find(found._attribute_addresses(), name)
-            found = (
-                own if own.address else self._find(found.field(_TYPE)._attribute_addresses(), name)
-            )
+            own = found._find(name)
+            found = own if own.address else found.its_class()._find(name)
         return found
 
-    def _find(self, table: list[tuple[int, int]], name: str) -> "Object":
-        for key, value in table:
+    def _find(self, name: str) -> "Object":
+        for key, value in self._attribute_addresses():
             candidate = Object(self.heap, key)
             if candidate.word(_SIZE) == len(name) and candidate.text() == name:
                 return self.heap.at(value)
@@ -217,7 +206,7 @@ class Object:
     @_or_else(list)
     def _attribute_addresses(self) -> list[tuple[int, int]]:
         """See Objects/object_layout.md for where each version keeps an instance's attributes."""
-        minor, its_type = self.heap.layout.minor, self.field(_TYPE)
+        minor, its_type = self.heap.layout.minor, self.its_class()
         if minor < 11 or not self._is(_MANAGED_DICT):
             offset = its_type.word(_TYPE_DICT_OFFSET)
             return self.field(offset).entry_addresses() if 0 < offset < 1 << 16 else []

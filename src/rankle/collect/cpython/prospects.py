@@ -51,10 +51,8 @@ class Program:
     def members(self, holder: Object) -> dict[str, Object]:
         """Of a dictionary, a module or a class."""
         if holder.address not in self._members:
-            is_dictionary = holder.type_name() == "dict"
-            self._members[holder.address] = (
-                holder.by_name() if is_dictionary else holder.attributes()
-            )
+            is_dict = holder.type_name() == "dict"
+            self._members[holder.address] = holder.by_name() if is_dict else holder.attributes()
         return self._members[holder.address]
 
     def lineage(self, its_class: Object) -> list[tuple[Object, _Author]]:
@@ -73,7 +71,7 @@ class Program:
         references = logging.attribute("_handlerList").items() if logging else []
         writers = [reference.field(_REFERENT) for reference in references]
         writers += [system.attribute(name) for name in ("stdout", "stderr")] if system else []
-        lineages = ((each, self.lineage(contents.class_of(each))) for each in writers)
+        lineages = ((each, self.lineage(each.its_class())) for each in writers)
         return [each for each, lineage in lineages if any(a is _Author.USER for _, a in lineage)]
 
     def author_of_module(self, name: str) -> _Author:
@@ -87,10 +85,9 @@ class Program:
 def _author_of_file(file: str) -> _Author:
     if cpython.is_user_file(file):
         return _Author.USER
-    is_plain = cpython.is_standard_library(file) or catalog.keeps_to_itself(
-        cpython.package_of(file)
-    )
-    return _Author.PLAIN if is_plain else _Author.FOREIGN
+    if cpython.is_standard_library(file) or catalog.keeps_to_itself(cpython.package_of(file)):
+        return _Author.PLAIN
+    return _Author.FOREIGN
 
 
 class Prospects:
@@ -158,12 +155,9 @@ class Prospects:
 
     def _offer(self, members: Mapping[str, Object], *, whole: bool) -> None:
         for name, value in members.items():
-            is_implicit = name.startswith("__") and name.endswith("__")
-            if (
-                whole
-                or name in self._mentioned
-                or (is_implicit and name not in _NEVER_CALLED_AGAIN)
-            ):
+            is_special = name.startswith("__") and name.endswith("__")
+            is_implicit = is_special and name not in _NEVER_CALLED_AGAIN
+            if whole or is_implicit or name in self._mentioned:
                 self._add([value])
             else:
                 self._unmentioned[name].append(value)
@@ -207,10 +201,10 @@ class Prospects:
             self._instance(value, handed_over)
 
     def _function(self, function: Object) -> None:
-        code = self._program.interpreter.code(function.field(function.heap.layout.function_code))
+        code = self._program.interpreter.code_of(function)
         author = _author_of_file(code.file)
         if author is _Author.USER:
-            self._follow(code, contents.globals_of(function))
+            self._follow(code, function.field(function.heap.layout.function_globals))
         else:
             self.verbs.add(code.name)
             self.is_bounded &= author is _Author.PLAIN
@@ -239,7 +233,7 @@ class Prospects:
         self._add(items or (), handed_over)
 
     def _instance(self, value: Object, handed_over: bool) -> None:
-        kind, its_class = value.type_name(), contents.class_of(value)
+        kind, its_class = value.type_name(), value.its_class()
         lineage = self._program.lineage(its_class)
         is_users = all(author is _Author.USER for _, author in lineage)
         is_plain = all(author is _Author.PLAIN for _, author in lineage)
@@ -248,10 +242,9 @@ class Prospects:
             return
         attributes = value.attributes()
         # Another thread, once it runs, answers for itself.
-        if is_plain and "_ident" in attributes:
-            ident = attributes["_ident"].integer()
-            if ident not in (None, self._ident):
-                return
+        ident = attributes["_ident"].integer() if is_plain and "_ident" in attributes else None
+        if ident not in (None, self._ident):
+            return
         self.only_takes_note &= is_users
         self._classes(its_class, whole=handed_over or not is_users)
         if kind in _FILES:

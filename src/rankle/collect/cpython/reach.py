@@ -54,9 +54,6 @@ class Reach:
     def name_of(self, value: Object) -> str:
         return self.objects.get(value.address, ("", value))[0]
 
-    def __contains__(self, value: Object) -> bool:
-        return value.address in self.objects
-
     def descriptors(self) -> set[int]:
         """Those of its files and sockets, and plain variables that may hold one."""
         found = set()
@@ -95,7 +92,7 @@ def _parts(value: Object, mentioned: set[str]) -> Iterator[tuple[str, Object]]:
         yield from (("[...]", item) for _, item in value.entries())
         yield from ((f".{name}", part) for name, part in value.attributes().items())
         if value.has_python_class():
-            yield from _shared(value.class_attributes(), mentioned)
+            yield from _shared(value.its_class().attributes(), mentioned)
 
 
 def _shared(attributes: dict[str, Object], mentioned: set[str]) -> Iterator[tuple[str, Object]]:

@@ -76,17 +76,11 @@ class Job:
             self._add_trees(peers)
             placement = place_members(self.members.values())
         self._refuse_mixed_jobs(placement)
-        self._world_size = placement.world_size
-
-    def outline(self) -> Snapshot:
-        return outline(self.members, self._world_size)
+        self.world_size = placement.world_size
 
     def _process_of(self, pid: int) -> int:
         """People also pass the id of a thread, as `top -H` shows it."""
-        try:
-            leader = int(procfs.fields(f"/proc/{pid}/status")["Tgid"])
-        except (OSError, KeyError):
-            leader = 0
+        leader = int(procfs.optional_fields(f"/proc/{pid}/status").get("Tgid", 0))
         if leader not in self._table:
             raise RankleError(f"there is no process {pid} on this host; check with `ps -p {pid}`")
         if leader == os.getpid():
@@ -104,7 +98,7 @@ class Job:
             if parent == os.getpid() or pid == self._ceiling:
                 break
             mine, above = _arguments(pid), _arguments(parent)
-            has_rank = _initial_hint(pid).told is not None
+            has_rank = hint_from_environment(initial_environment(pid)).told is not None
             launched = catalog.is_launcher(above) and (has_rank or catalog.is_launcher(mine))
             if launched or (pid == root and _is_copy_of(mine, above)):
                 root = parent
@@ -131,8 +125,9 @@ class Job:
         others = [pid for pid in self._table if pid not in self.members and pid != os.getpid()]
 
         def resembles(pid: int) -> bool:
-            same_meeting = meeting and _initial_hint(pid).rendezvous == meeting
-            return bool(same_meeting) or script_of(_arguments(pid)) in scripts
+            if meeting and hint_from_environment(initial_environment(pid)).rendezvous == meeting:
+                return True
+            return script_of(_arguments(pid)) in scripts
 
         pythons = [pid for pid in others if self._table[pid].name in {m.stat.name for m in ranks}]
         alike = zip(pythons, for_each(resembles, pythons, STEP_SECONDS), strict=True)
@@ -140,18 +135,16 @@ class Job:
         _open(suspects)
 
         def belongs(suspect: Member) -> bool:
-            hint = suspect.hint
+            hint, size = suspect.hint, placement.world_size
             if hint.rank not in (None, *placement.missing) or hint.size not in (None, size):
                 return False
-            if hint.meets_on_this_host and procfs.network_of(suspect.pid) != procfs.network_of(
-                ranks[0].pid
-            ):
+            is_near = procfs.network_of(suspect.pid) == procfs.network_of(ranks[0].pid)
+            if hint.meets_on_this_host and not is_near:
                 return False
             if hint.rendezvous and meeting:
                 return hint.rendezvous == meeting
             return suspect.stat.parent in parents
 
-        size = placement.world_size
         return [self._root_of(suspect.pid) for suspect in suspects if belongs(suspect)]
 
     def _refuse_mixed_jobs(self, placement: Placement) -> None:
@@ -240,14 +233,8 @@ def script_of(arguments: Sequence[str]) -> str:
 
 
 def _arguments(pid: int) -> list[str]:
-    try:
-        return procfs.arguments(pid)
-    except OSError:
-        return []
+    return procfs.or_none(procfs.arguments, pid) or []
 
 
-def _initial_hint(pid: int) -> RankHint:
-    try:
-        return hint_from_environment(procfs.initial_environment(pid))
-    except OSError:
-        return RankHint()
+def initial_environment(pid: int) -> dict[str, str]:
+    return procfs.or_none(procfs.initial_environment, pid) or {}

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from rankle.collect.discovery.job import STEP_SECONDS, Job, Member, script_of
+from rankle.collect.discovery.job import STEP_SECONDS, Job, Member, initial_environment, script_of
 from rankle.collect.linux import procfs, sockets
 from rankle.collect.linux.deadline import for_each
 from rankle.collect.linux.procfs import Stat
@@ -83,7 +83,7 @@ def piece_of(members: Sequence[Member]) -> Piece:
         network=network,
         connections=tuple(_connections([*ranks, *members[:1]]))[:_MOST_CONNECTIONS],
         is_near=network == procfs.network_of(os.getpid())
-        and catalog.node_name(_environment(telling.pid)) in (None, here),
+        and catalog.node_name(initial_environment(telling.pid)) in (None, here),
     )
 
 
@@ -134,13 +134,6 @@ def _matches(piece: Piece, members: Sequence[Member], match: str | None) -> bool
         return True
     name, _, value = match.partition("=")
     return any(
-        match in " ".join(member.arguments) or _environment(member.pid).get(name) == value
+        match in " ".join(member.arguments) or initial_environment(member.pid).get(name) == value
         for member in members
     )
-
-
-def _environment(pid: int) -> dict[str, str]:
-    try:
-        return procfs.initial_environment(pid)
-    except OSError:
-        return {}

@@ -34,11 +34,9 @@ def has_exited(pid: int) -> bool:
 
 
 def tracer_of(pid: int) -> str | None:
-    try:
-        tracer = int(procfs.fields(f"/proc/{pid}/status")["TracerPid"])
-        return f"process {tracer} ({procfs.stat(tracer).name})" if tracer else None
-    except OSError:
-        return None
+    tracer = int(procfs.optional_fields(f"/proc/{pid}/status").get("TracerPid", 0))
+    stat = procfs.or_none(procfs.stat, tracer) if tracer else None
+    return f"process {tracer} ({stat.name})" if stat else None
 
 
 def yama_scope() -> int:
@@ -49,10 +47,8 @@ def yama_scope() -> int:
 
 
 def how_to_get_permission(pid: int) -> str:
-    try:
-        owner = int(procfs.fields(f"/proc/{pid}/status")["Uid"].split()[0])
-    except OSError:
-        owner = os.geteuid()
+    users = procfs.optional_fields(f"/proc/{pid}/status").get("Uid")
+    owner = int(users.split()[0]) if users else os.geteuid()
     scope = yama_scope()
     with_sudo = f'`sudo "$(command -v rankle)" attach {pid}`'
     if scope == 3:

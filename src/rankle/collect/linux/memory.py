@@ -2,7 +2,9 @@
 
 import os
 import struct
+import weakref
 from collections.abc import Callable
+from functools import partial
 
 _PAGE = 4096
 _WORD = struct.Struct("<Q")
@@ -64,24 +66,17 @@ class Memory:
         return self.fetch(address, longest).partition(b"\0")[0].decode(errors="replace")
 
 
+def read_at(descriptor: int, offset: int, size: int) -> bytes:
+    try:
+        return os.pread(descriptor, size, offset)
+    except (OSError, OverflowError):
+        return b""
+
+
 def open_memory(pid: int) -> Memory:
     """Needs the same permission as attaching does, but never pauses the process."""
-    file = _Descriptor(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
-
-    def fetch(address: int, size: int) -> bytes:
-        try:
-            return os.pread(file.number, size, address)
-        except (OSError, OverflowError):
-            return b""
-
+    descriptor = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+    fetch = partial(read_at, descriptor)
+    # Closed with its last user, since an abandoned thread may still be reading from it.
+    weakref.finalize(fetch, os.close, descriptor).atexit = False
     return Memory(fetch)
-
-
-class _Descriptor:
-    """Closed with its last user, since an abandoned thread may still be reading from it."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        close(self.number)

@@ -3,10 +3,26 @@
 import os
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ParamSpec, TypeVar
 
 _PF_FORKNOEXEC = 0x40  # include/linux/sched.h
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+
+
+def or_none(
+    read: Callable[Arguments, Answer], *given: Arguments.args, **named: Arguments.kwargs
+) -> Answer | None:
+    """What `read` gives, or None if the process is gone or may not be read."""
+    try:
+        return read(*given, **named)
+    except OSError:
+        return None
 
 
 def read_text(path: str) -> str:
@@ -60,20 +76,22 @@ def stat(pid: int, tid: int | None = None) -> Stat:
     )
 
 
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
 def all_processes() -> dict[int, Stat]:
-    found = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            found[int(name)] = stat(int(name))
-        except OSError:
-            continue
-    return found
+    return {pid: found for pid in pids() if (found := or_none(stat, pid))}
 
 
 def fields(path: str) -> dict[str, str]:
     """A file of 'name: value' lines."""
     pairs = (line.partition(":") for line in read_text(path).split("\n"))
     return {name: value.strip() for name, _, value in pairs}
+
+
+def optional_fields(path: str) -> dict[str, str]:
+    return or_none(fields, path) or {}
 
 
 def signals(pid: int, field: str) -> set[int]:
@@ -84,10 +102,8 @@ def signals(pid: int, field: str) -> set[int]:
 
 def inner_id(pid: int, tid: int) -> int:
     """A thread's id in its own pid namespace, which is the one found in its memory."""
-    try:
-        return int(fields(f"/proc/{pid}/task/{tid}/status")["NSpid"].split()[-1])
-    except (OSError, KeyError):
-        return tid
+    ids = optional_fields(f"/proc/{pid}/task/{tid}/status").get("NSpid")
+    return int(ids.split()[-1]) if ids else tid
 
 
 def thread_ids(pid: int) -> list[int]:
@@ -107,23 +123,16 @@ def initial_environment(pid: int) -> dict[str, str]:
 
 def descriptors(pid: int) -> dict[int, str]:
     """What each open file is: a path, 'pipe:[123]' or 'socket:[456]'."""
-    found = {}
-    for name in os.listdir(f"/proc/{pid}/fd"):
-        try:
-            found[int(name)] = printable_path(os.readlink(f"/proc/{pid}/fd/{name}"))
-        except OSError:
-            continue
-    return found
+    folder = f"/proc/{pid}/fd"
+    links = {int(name): or_none(os.readlink, f"{folder}/{name}") for name in os.listdir(folder)}
+    return {number: printable_path(link) for number, link in links.items() if link}
 
 
 def network_of(pid: int) -> str:
     """Equal for processes that share a network namespace, and on no two machines."""
-    try:
-        return read_text("/proc/sys/kernel/random/boot_id").strip() + os.readlink(
-            f"/proc/{pid}/ns/net"
-        )
-    except OSError:
-        return ""
+    boot = or_none(read_text, "/proc/sys/kernel/random/boot_id")
+    network = or_none(os.readlink, f"/proc/{pid}/ns/net")
+    return boot.strip() + network if boot and network else ""
 
 
 def printable_path(path: str) -> str:
@@ -155,18 +164,12 @@ def syscall(pid: int, tid: int) -> Syscall | None:
 
 def scheduling(pid: int, tid: int) -> str | None:
     """Changes whenever the thread gets a CPU. None if the kernel does not keep count."""
-    try:
-        text = read_text(f"/proc/{pid}/task/{tid}/schedstat")
-    except OSError:
-        return None
-    return None if text.startswith("0 0 0") else text
+    text = or_none(read_text, f"/proc/{pid}/task/{tid}/schedstat")
+    return None if text and text.startswith("0 0 0") else text
 
 
 def kernel_function(pid: int, tid: int) -> str:
-    try:
-        return read_text(f"/proc/{pid}/task/{tid}/wchan").removeprefix("0")
-    except OSError:
-        return ""
+    return (or_none(read_text, f"/proc/{pid}/task/{tid}/wchan") or "").removeprefix("0")
 
 
 @dataclass(frozen=True)
@@ -183,9 +186,8 @@ _MAPPING = re.compile(r"^(\w+)-(\w+) ..(.). (\w+) (\S+) (\d+) *(.*)$", re.MULTIL
 
 
 def mappings(pid: int) -> list[Mapping]:
+    rows = _MAPPING.findall(read_text(f"/proc/{pid}/maps"))
     return [
         Mapping(int(start, 16), int(end, 16), x == "x", int(offset, 16), (device, int(inode)), path)
-        for start, end, x, offset, device, inode, path in _MAPPING.findall(
-            read_text(f"/proc/{pid}/maps")
-        )
+        for start, end, x, offset, device, inode, path in rows
     ]

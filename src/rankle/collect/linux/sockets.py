@@ -47,13 +47,9 @@ def _tcp_sockets(pid: int) -> dict[int, Link]:
     """The columns are those of `get_tcp4_sock` in net/ipv4/tcp_ipv4.c."""
     found = {}
     for table in ("tcp", "tcp6"):
-        try:
-            rows = procfs.read_text(f"/proc/{pid}/net/{table}").splitlines()[1:]
-        except OSError:
-            continue
-        for _, local, remote, state, queues, _, retransmits, _, probes, inode, *_ in map(
-            str.split, rows
-        ):
+        rows = (procfs.or_none(procfs.read_text, f"/proc/{pid}/net/{table}") or "").splitlines()
+        for row in rows[1:]:
+            _, local, remote, state, queues, _, retransmits, _, probes, inode, *_ = row.split()
             if inode == "0":  # Closed. A busy host has tens of thousands of these.
                 continue
             unsent, unread = (int(size, 16) for size in queues.split(":"))

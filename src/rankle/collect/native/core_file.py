@@ -2,14 +2,15 @@
 
 import bisect
 import contextlib
-import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, BinaryIO
 
 from rankle.collect.linux.machine import MACHINE
+from rankle.collect.linux.memory import read_at
 from rankle.collect.linux.procfs import Mapping
 from rankle.collect.native import elf
 from rankle.model.errors import RankleError
@@ -43,7 +44,7 @@ class CoreFile:
     """Raises `RankleError`."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._descriptor = file.fileno()
+        self._read = partial(read_at, file.fileno())
         self.threads: list[CoreThread] = []
         """The one that a signal struck comes first."""
         self.signal_info: SignalInfo | None = None
@@ -113,14 +114,14 @@ class CoreFile:
         if address >= end or not self.has_library(path):
             return b""
         with contextlib.suppress(OSError), open(path, "rb") as file:
-            return _read(file.fileno(), min(size, end - address), offset + address - start)
+            return read_at(file.fileno(), offset + address - start, min(size, end - address))
         return b""
 
     def _stored(self, address: int, size: int) -> bytes | None:
         segment = self._segment_at(address)
         if segment is None or (inside := address - segment.start) >= segment.stored:
             return None
-        return _read(self._descriptor, min(size, segment.stored - inside), segment.offset + inside)
+        return self._read(segment.offset + inside, min(size, segment.stored - inside))
 
     def has_library(self, path: str) -> bool:
         """Whether this machine has that very file: another build would give wrong names."""
@@ -163,10 +164,3 @@ class CoreFile:
         strings = self.fetch(start, self._strings_end - start).rstrip(b"\0").rpartition(b"\0\0")[2]
         pairs = (each.partition("=") for each in strings.decode(errors="replace").split("\0"))
         return {name: value for name, equals, value in pairs if equals}
-
-
-def _read(descriptor: int, size: int, offset: int) -> bytes:
-    try:
-        return os.pread(descriptor, size, offset)
-    except (OSError, OverflowError):
-        return b""

@@ -35,7 +35,7 @@ def candidates(address: int, stack_pointer: int, space: AddressSpace, memory: Me
         if not (row := binary.rule_at(at)):
             break
         if row.frame_address == ((_BREGX, MACHINE.stack_pointer, 16),):
-            start = row.end + bias - len(_SETS_POINTER)
+            start = row.extent.stop + bias - len(_SETS_POINTER)
             code = memory.fetch(start, max(0, min(_PROLOGUE_BYTES, address - start)))
             if not code.startswith(_SETS_POINTER):
                 break
@@ -44,5 +44,5 @@ def candidates(address: int, stack_pointer: int, space: AddressSpace, memory: Me
             # Arguments that did not fit in registers were pushed for the call that it is in.
             extras = range(0, _MOST_ARGUMENT_BYTES + 1, 8)
             return [stack_pointer + pushed + size + extra for extra in extras]
-        at = row.start - 1
+        at = row.extent.start - 1
     return []

@@ -32,10 +32,9 @@ class UnwindRule:
     saved: dict[int, Expression]
     """How to recover the caller's registers. Those not listed are unchanged."""
     return_register: int
-    outermost: bool
-    signal_frame: bool
-    start: int = 0
-    end: int = 0
+    outermost: bool = False
+    signal_frame: bool = False
+    extent: range = range(0)
     """The addresses for which it holds."""
 
 
@@ -198,31 +197,21 @@ class Module:
                 self._dw.free(frame)
 
     def _read_rule(self, frame: c_void_p) -> UnwindRule:
-        signal_frame, operations, count = c_bool(), _Operations(), c_size_t()
-        scratch = (_Operation * 3)()
+        dw, scratch, operations, count = self._dw, (_Operation * 3)(), _Operations(), c_size_t()
+        start, end, is_signal = c_uint64(), c_uint64(), c_bool()
 
         def expression() -> Expression:
             return tuple((op.atom, op.a, op.b) for op in operations[: count.value])
 
-        start, end = c_uint64(), c_uint64()
-        return_register = self._dw.dwarf_frame_info(
-            frame, byref(start), byref(end), byref(signal_frame)
-        )
-        self._dw.dwarf_frame_cfa(frame, byref(operations), byref(count))
+        return_register = dw.dwarf_frame_info(frame, byref(start), byref(end), byref(is_signal))
+        dw.dwarf_frame_cfa(frame, byref(operations), byref(count))
         frame_address, saved = expression(), {}
         for register in (*MACHINE.preserved, return_register):
             count.value = 0
-            self._dw.dwarf_frame_register(frame, register, scratch, byref(operations), byref(count))
+            dw.dwarf_frame_register(frame, register, scratch, byref(operations), byref(count))
             if count.value:
                 saved[register] = expression()
         # No operations at a null pointer mean "unchanged"; at any other, "undefined".
         outermost = return_register not in saved and bool(operations)
-        return UnwindRule(
-            frame_address,
-            saved,
-            return_register,
-            outermost,
-            signal_frame.value,
-            start.value,
-            end.value,
-        )
+        extent = range(start.value, end.value)
+        return UnwindRule(frame_address, saved, return_register, outermost, is_signal.value, extent)

@@ -117,22 +117,21 @@ def _frames_at(
     return binary.frames_at(address - bias, mapping.path), rule
 
 
-def _frame_pointer_rule(pointer: int, link: int) -> UnwindRule:
-    """For code without rules, such as the vDSO and what compilers generate at run time."""
-
-    def below_frame(distance: int) -> Expression:
-        return (_FRAME_ADDRESS, 0, 0), (_PLUS_UCONST, -distance, 0)
-
-    saved = {pointer: below_frame(16), link: below_frame(8)}
-    return UnwindRule(((_BREGX, pointer, 16),), saved, link, outermost=False, signal_frame=False)
-
-
-_FRAME_POINTER_RULE = _frame_pointer_rule(*((6, 16) if MACHINE.name == "x86_64" else (29, 30)))
+_POINTER, _LINK = (6, 16) if MACHINE.name == "x86_64" else (29, 30)
+# For code without rules, such as the vDSO and what compilers generate at run time.
+_FRAME_POINTER_RULE = UnwindRule(
+    frame_address=((_BREGX, _POINTER, 16),),
+    saved={
+        _POINTER: ((_FRAME_ADDRESS, 0, 0), (_PLUS_UCONST, -16, 0)),
+        _LINK: ((_FRAME_ADDRESS, 0, 0), (_PLUS_UCONST, -8, 0)),
+    },
+    return_register=_LINK,
+)
 # For a call through a bad pointer, where nothing has been pushed but the return address.
 _JUST_CALLED_RULE = (
-    UnwindRule(((_BREGX, 7, 8),), {16: ((_BREGX, 7, 0),)}, 16, False, False)
+    UnwindRule(((_BREGX, 7, 8),), {_LINK: ((_BREGX, 7, 0),)}, _LINK)
     if MACHINE.name == "x86_64"
-    else UnwindRule(((_BREGX, 31, 0),), {}, 30, False, False)
+    else UnwindRule(((_BREGX, 31, 0),), {}, _LINK)
 )
 
 

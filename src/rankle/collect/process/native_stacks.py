@@ -13,7 +13,7 @@ from rankle.collect.linux import procfs, profiler, registers
 from rankle.collect.linux.machine import MACHINE
 from rankle.collect.linux.procfs import Syscall, stat
 from rankle.collect.linux.registers import Context
-from rankle.collect.native.unwind import Unwound, unwind
+from rankle.collect.native.unwind import Unwound
 from rankle.collect.process.pausing import Pauser
 from rankle.collect.process.sampling import Watch, WatchedThread, read_counters
 from rankle.collect.process.target import Target
@@ -44,7 +44,7 @@ class NativeStacks:
         """Fills in each thread's stack."""
         running = []
         for thread in self._watch.threads.values():
-            now = self._watch.syscall_now(thread)
+            now = thread.syscall_now()
             if thread.motion is Motion.STILL and thread.syscall and now != thread.syscall:
                 thread.last = thread.first  # It has moved on since, so its wait is out of date.
             if not (now and self._read_blocked(thread, now)):
@@ -62,11 +62,11 @@ class NativeStacks:
 
     def _read_blocked(self, thread: WatchedThread, call: Syscall) -> bool:
         context = _context_of(self._target, call)
-        if thread.motion is not Motion.STILL and self._watch.syscall_now(thread) != call:
+        if thread.motion is not Motion.STILL and thread.syscall_now() != call:
             return False  # It woke while its stack was being copied.
-        unwound = self._unwind(context)
+        unwound = self._target.unwind(context)
         if unwound.needs_registers and (paused := self._paused(self._pauser.copy_blocked, thread)):
-            unwound = self._unwind(paused)
+            unwound = self._target.unwind(paused)
         thread.native = self._shared(unwound.frames)
         return True
 
@@ -89,7 +89,7 @@ class NativeStacks:
     def _caught(self, thread: WatchedThread, probe: profiler.Probe | None) -> bool:
         if probe and (context := probe.context(self._target.memory)):
             probe.close()
-            thread.native = self._shared(self._unwind(context).frames)
+            thread.native = self._shared(self._target.unwind(context).frames)
             return True
         try:
             now = procfs.syscall(thread.pid, thread.tid)
@@ -101,7 +101,7 @@ class NativeStacks:
         # One that gave no sample is off the CPU or in the kernel, where a pause is least safe.
         may = thread.tid not in self._probed
         if may and (context := self._paused(self._pauser.copy_running, thread)):
-            thread.native = self._shared(self._unwind(context).frames)
+            thread.native = self._shared(self._target.unwind(context).frames)
         elif self._may_pause and not self.obstacle and self._pauser.misses(thread):
             self.spared.append(thread)
 
@@ -117,9 +117,6 @@ class NativeStacks:
                 self.obstacle = error
         return None
 
-    def _unwind(self, context: Context) -> Unwound:
-        return unwind(context, self._target.space, self._target.memory)
-
     def _spins(self, thread: WatchedThread) -> bool:
         """A computation changes its registers or its stack. A spin comes back to the same state."""
         seen: set[tuple[object, ...]] = set()
@@ -127,7 +124,7 @@ class NativeStacks:
             _let_run(thread)
             if not (context := self._sample_again(thread)):
                 return False
-            if any_named(self._unwind(context).frames[:3], glibc.YIELDS):
+            if any_named(self._target.unwind(context).frames[:3], glibc.YIELDS):
                 return True
             seen.add(self._state(context))
         return len(seen) <= _SPIN_SAMPLES // 2
@@ -166,13 +163,13 @@ def unwind_blocked(target: Target, tid: int) -> tuple[Context, Unwound]:
 
     def paused() -> tuple[Context, Unwound]:
         context = registers.pause_and_copy(tid, target.memory)
-        return context, unwind(context, target.space, target.memory)
+        return context, target.unwind(context)
 
     if not (now := procfs.syscall(target.pid, tid)):
         return paused()
     known = {MACHINE.stack_pointer: now.stack_pointer}
     context = registers.context_at(now.program_counter, known, target.memory)
-    unwound = unwind(context, target.space, target.memory)
+    unwound = target.unwind(context)
     if unwound.needs_registers:
         with contextlib.suppress(OSError):
             return paused()
@@ -188,11 +185,8 @@ def _context_of(target: Target, call: Syscall) -> Context:
 
 
 def _blocks_at_times(thread: WatchedThread) -> bool:
-    try:
-        now = read_counters(thread.pid, thread.tid)
-    except OSError:
-        return False
-    return thread.first.state != "R" or now.sleeps != thread.first.sleeps
+    now = procfs.or_none(read_counters, thread.pid, thread.tid)
+    return now is not None and (thread.first.state != "R" or now.sleeps != thread.first.sleeps)
 
 
 def _let_run(thread: WatchedThread) -> None:

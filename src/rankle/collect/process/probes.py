@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from types import UnionType
 from typing import TypeVar
 
@@ -46,10 +46,8 @@ class Probes:
                 self.failures.setdefault(name, error)
         environment, threads = target.environment(), target.python_threads()
         secrets.learn(environment)
-        told = hint_from_environment(environment)
-        hint = dataclasses.replace(
-            told, variable=rank_variable(threads), is_python=target.is_python
-        )
+        told, variable = hint_from_environment(environment), rank_variable(threads)
+        hint = dataclasses.replace(told, variable=variable, is_python=target.is_python)
         return self._in_turn(hint, lambda probe, so_far: probe.rank_hint(so_far, threads))
 
     def calls_issued(self) -> int:
@@ -62,13 +60,11 @@ class Probes:
 
     def watch(self, target: Target, *, is_rank: bool) -> Watch:
         """One that has begun, and in which they take part."""
-        watch = Watch(target, self.calls_issued, self._sample, is_rank=is_rank)
+        sample = partial(self._tell, lambda probe: probe.sample())
+        watch = Watch(target, self.calls_issued, sample, is_rank=is_rank)
         watch.begin()
         self._tell(lambda probe: probe.begin(watch))
         return watch
-
-    def _sample(self) -> None:
-        self._tell(lambda probe: probe.sample())
 
     def call_names(self) -> set[str]:
         answers = self._answers(lambda probe: set(probe.call_names), set)

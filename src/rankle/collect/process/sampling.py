@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from rankle.collect.cpython.interpreter import GIL_SIZE, GilState, LiveFrame, ThreadState
+from rankle.collect.cpython.interpreter import GilState, LiveFrame, ThreadState
 from rankle.collect.cpython.reach import Reach
 from rankle.collect.linux import procfs
 from rankle.collect.linux.machine import MACHINE
@@ -40,6 +40,7 @@ def read_counters(pid: int, tid: int) -> Counters:
     stat = procfs.stat(pid, tid)
     status = procfs.fields(f"/proc/{pid}/task/{tid}/status")
     sleeps = int(status.get("voluntary_ctxt_switches", 0))
+    io = procfs.optional_fields(f"/proc/{pid}/task/{tid}/io") if stat.state == "R" else {}
     return Counters(
         state=stat.state,
         name=stat.name,
@@ -47,18 +48,10 @@ def read_counters(pid: int, tid: int) -> Counters:
         sleeps=sleeps,
         cpu_seconds=stat.cpu_seconds,
         kernel_seconds=stat.kernel_seconds,
-        transfers=_transfers(pid, tid) if stat.state == "R" else 0,
+        transfers=int(io.get("syscr", 0)) + int(io.get("syscw", 0)),
         inner_tid=int(status.get("NSpid", str(tid)).split()[-1]),
         at=time.monotonic(),
     )
-
-
-def _transfers(pid: int, tid: int) -> int:
-    try:
-        counts = procfs.fields(f"/proc/{pid}/task/{tid}/io")
-        return int(counts["syscr"]) + int(counts["syscw"])
-    except (OSError, KeyError):
-        return 0
 
 
 @dataclass
@@ -86,6 +79,9 @@ class WatchedThread:
     def syscall_name(self) -> str:
         return MACHINE.syscalls.get(self.syscall.number, "") if self.syscall else ""
 
+    def syscall_now(self) -> Syscall | None:
+        return procfs.or_none(procfs.syscall, self.pid, self.tid)
+
     @property
     def cpu(self) -> float:
         elapsed = self.last.at - self.first.at
@@ -105,12 +101,15 @@ class WatchedThread:
 
     @cached_property
     def reach(self) -> Reach:
-        frames = self.state.frames if self.state else []
-        return Reach(frames, self.own_frames, self.among)
+        return Reach(self.frames, self.own_frames, self.among)
+
+    @property
+    def frames(self) -> list[LiveFrame]:
+        return self.state.frames if self.state else []
 
     @property
     def own_frames(self) -> list[LiveFrame]:
-        return self.state.frames[: self.own_depth] if self.state else []
+        return self.frames[: self.own_depth]
 
     @property
     def own_depth(self) -> int:
@@ -142,8 +141,8 @@ class Watch:
         self._calls_issued, self._on_sample = calls_issued, on_sample
         self._gils: list[GilState] = []
         self._issued = self._written = 0
-        self._by_inner_tid: dict[int, WatchedThread] = {}
-        self._by_ident: dict[int, WatchedThread] = {}
+        self.by_inner_tid: dict[int, WatchedThread] = {}
+        self.by_ident: dict[int, WatchedThread] = {}
         self._by_state: dict[int | None, WatchedThread] = {}
         self._asleep_since: dict[int, str | None] = {}
         """For each thread that was last seen blocked, its `procfs.scheduling` just before."""
@@ -166,14 +165,13 @@ class Watch:
             for tid, scheduling in stirred.items():
                 thread = self.threads[tid]
                 if thread.state or thread.syscall is None:
-                    now = self.syscall_now(thread)
+                    now = thread.syscall_now()
                     thread.syscall = now or thread.syscall
                     self._asleep_since[tid] = scheduling if now else None
         shared = Memo[tuple[Frame, ...], tuple[Frame, ...]](lambda stack: stack)
         for thread in self.threads.values():
-            frames = thread.state.frames if thread.state else []
-            thread.among = 1 if thread.tid == self.pid else max(1, len(self._by_ident))
-            thread.python = shared(tuple(frame.described for frame in frames))
+            thread.among = 1 if thread.tid == self.pid else max(1, len(self.by_ident))
+            thread.python = shared(tuple(frame.described for frame in thread.frames))
 
     def end(self) -> None:
         alive = self._count()
@@ -184,21 +182,9 @@ class Watch:
         self.wrote_output = self._bytes_written() != self._written
         self.advanced = self.is_rank and self._calls_issued() != self._issued
 
-    def syscall_now(self, thread: WatchedThread) -> Syscall | None:
-        try:
-            return procfs.syscall(self.pid, thread.tid)
-        except OSError:
-            return None
-
     @cached_property
     def descriptors(self) -> dict[int, str]:
         return procfs.descriptors(self.pid)
-
-    def by_inner_tid(self, tid: int) -> WatchedThread | None:
-        return self._by_inner_tid.get(tid)
-
-    def by_ident(self, ident: int) -> WatchedThread | None:
-        return self._by_ident.get(ident)
 
     @property
     def gil_holder(self) -> WatchedThread | None:
@@ -215,32 +201,25 @@ class Watch:
             return Gil.HOLDS
         in_futex = thread.syscall and thread.syscall_name in _FUTEX_CALLS
         address = thread.syscall.arguments[0] if thread.syscall and in_futex else 0
-        waits = 0 <= address - self.target.interpreter.gil_address < GIL_SIZE
-        return Gil.WAITS if waits else Gil.NEITHER
+        return Gil.WAITS if self.target.interpreter.is_in_gil(address) else Gil.NEITHER
 
     def _count(self) -> list[int]:
         alive = []
         for tid in procfs.thread_ids(self.pid):
-            try:
-                counters = read_counters(self.pid, tid)
-            except OSError:
-                continue
-            if counters.state not in "ZX":
+            counters = procfs.or_none(read_counters, self.pid, tid)
+            if counters and counters.state not in "ZX":
                 new = WatchedThread(self.pid, tid, counters, counters)
                 self.threads.setdefault(tid, new).last = counters
                 alive.append(tid)
         return alive
 
     def _bytes_written(self) -> int:
-        try:
-            return int(procfs.fields(f"/proc/{self.pid}/io")["wchar"])
-        except (OSError, KeyError):
-            return 0
+        return int(procfs.optional_fields(f"/proc/{self.pid}/io").get("wchar", 0))
 
     def _index(self) -> None:
         threads = self.threads.values()
-        self._by_inner_tid = {thread.last.inner_tid: thread for thread in threads}
-        self._by_ident = {thread.state.ident: thread for thread in threads if thread.state}
+        self.by_inner_tid = {thread.last.inner_tid: thread for thread in threads}
+        self.by_ident = {thread.state.ident: thread for thread in threads if thread.state}
         self._by_state = {thread.state.address: thread for thread in threads if thread.state}
 
     def _stirred(self) -> dict[int, str | None]:
@@ -254,10 +233,10 @@ class Watch:
         self._gils.append(interpreter.gil())
         states: dict[int, ThreadState] = {}
         for address, ident in interpreter.thread_list():
-            known = self._by_ident.get(ident)
+            known = self.by_ident.get(ident)
             if known and known.tid not in stirred:
                 continue
-            if thread := self.by_inner_tid(self.target.inner_tid_of(ident)):
+            if thread := self.by_inner_tid.get(self.target.inner_tid(ident)):
                 state = interpreter.thread(address, ident)
                 # A thread that is being started has a state that still bears its parent's identity.
                 if state.frames or thread.tid not in states:

@@ -23,9 +23,9 @@ class Source:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                self._tree: ast.AST | None = ast.parse(text)
+                self.tree: ast.Module | None = ast.parse(text)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            self._tree = None  # The job's Python may be newer than ours.
+            self.tree = None  # The job's Python may be newer than ours.
 
     @cached_property
     def _masked_lines(self) -> list[str]:
@@ -53,16 +53,15 @@ class Source:
 
     def with_item(self, frame: Frame, index: int) -> Frame:
         """The place of one of the `with` items around a frame's line, counted from outside."""
-        blocks = (
-            n for n in self._around(frame.line or 0) if isinstance(n, ast.With | ast.AsyncWith)
-        )
+        around = self._around(frame.line or 0)
+        blocks = (node for node in around if isinstance(node, ast.With | ast.AsyncWith))
         lines = [item.context_expr.lineno for block in blocks for item in block.items]
         return replace(frame, line=lines[index]) if index < len(lines) else frame
 
     def _around(self, line: int) -> list[ast.AST]:
         """The statements that hold a line within its function, outermost first."""
         found: list[ast.AST] = []
-        node = self._tree
+        node: ast.AST | None = self.tree
         while node := node and _child_around(node, line):
             is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
             found = [] if is_function else [*found, node]
@@ -73,7 +72,7 @@ class Source:
         last = min(frame.line or 0, len(self.lines))
         nested = {
             number
-            for node in (ast.walk(self._tree) if self._tree else ())
+            for node in (ast.walk(self.tree) if self.tree else ())
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
             and not node.lineno <= last <= (node.end_lineno or 0)
             for number in range(node.lineno, (node.end_lineno or 0) + 1)

@@ -14,21 +14,26 @@ from rankle.collect.linux import procfs
 from rankle.collect.linux.machine import MACHINE
 from rankle.collect.linux.memory import Unreadable, open_memory
 from rankle.collect.linux.procfs import Mapping
+from rankle.collect.linux.registers import Context
 from rankle.collect.native.binaries import AddressSpace
+from rankle.collect.native.unwind import Unwound, unwind
 from rankle.knowledge import catalog, glibc, secrets
 
 
 class Target:
     """Raises `PermissionError` if the process may not be traced, `OSError` if it is gone."""
 
+    interpreter: Interpreter | None = None
+    unknown_python: str | None = None
     _thread_objects: tuple[int, dict[int, Object]] | None = None
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.memory = open_memory(pid)
         self.space = AddressSpace(procfs.mappings(pid), self._paths_of)
-        self.interpreter: Interpreter | None = None
-        self.unknown_python: str | None = None
+        self._find_interpreter()
+
+    def _find_interpreter(self) -> None:
         try:
             self.interpreter = find_interpreter(self.space, self.memory)
         except UnknownLayout as error:
@@ -58,12 +63,16 @@ class Target:
         return self.interpreter.modules() if self.interpreter else {}
 
     def python_threads(self, *, main_only: bool = False) -> list[ThreadState]:
-        return self.interpreter.threads(oldest_only=main_only) if self.interpreter else []
+        """Newest first. The oldest is the main thread."""
+        if not self.interpreter:
+            return []
+        listed = self.interpreter.thread_list()
+        return [self.interpreter.thread(*each) for each in (listed[-1:] if main_only else listed)]
 
-    def inner_tid(self, state: ThreadState) -> int:
-        return self.inner_tid_of(state.ident)
+    def unwind(self, context: Context) -> Unwound:
+        return unwind(context, self.space, self.memory)
 
-    def inner_tid_of(self, ident: int) -> int:
+    def inner_tid(self, ident: int) -> int:
         try:
             return self.memory.int32(ident + glibc.PTHREAD_TID_OFFSET[MACHINE.name])
         except Unreadable:
@@ -78,6 +87,11 @@ class Target:
             self._thread_objects = self.memory.moment, found
         return self._thread_objects[1]
 
+    def lasting_threads(self) -> set[int]:
+        """The pthread_t of each that is no daemon, and so is waited for at exit."""
+        known = self.thread_objects().items()
+        return {ident for ident, each in known if each.attribute("_daemonic").integer() == 0}
+
     def thread_name(self, state: ThreadState | None) -> str:
         thread = self.thread_objects().get(state.ident) if state else None
         return thread.attribute("_name").text() if thread else ""
@@ -88,10 +102,11 @@ class Target:
 
     def environment(self) -> dict[str, str]:
         """As it is now where Python can say, since programs set their rank after they start."""
-        if module := self.modules.get("os"):
-            entries = module.attribute("environ", "_data").entries()
-            if entries:
-                return {_text(name): _text(value) for name, value in entries}
+        module = self.modules.get("os")
+        entries = module.attribute("environ", "_data").entries() if module else []
+        return {_text(name): _text(value) for name, value in entries} or self._initial_environment()
+
+    def _initial_environment(self) -> dict[str, str]:
         return procfs.initial_environment(self.pid)
 
     def versions(self) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -30,9 +30,8 @@ class OpenFiles:
 
     def wait_on(self, watch: Watch, thread: WatchedThread, fd: int, *, writing: bool) -> Wait:
         name = watch.descriptors.get(fd, "")
-        inode = int(name.partition("[")[2].rstrip("]")) if name.startswith("socket:[") else None
-        if inode is not None:
-            return self._socket(watch, thread, inode)
+        if name.startswith("socket:["):
+            return self._socket(watch, thread, int(name[8:-1]))
         mode = _mode(f"/proc/{watch.pid}/fd/{fd}") if name.startswith("/") else 0
         if name.startswith("pipe:") or stat.S_ISFIFO(mode):
             return self._pipe(watch, thread, fd, writing=writing)
@@ -43,7 +42,7 @@ class OpenFiles:
     def file_lock(self, watch: Watch, thread: WatchedThread, path: str, fd: int | None) -> Wait:
         holders = [
             (other, number, taker)
-            for other, number in self._holding(path)
+            for other, number in self._holdings.get(path, ())
             if (other, number) != (watch, fd) and (taker := _lock_taker(other.pid, number))
         ]
         # A forked worker shows its parent's lock too, but is not the one to release it.
@@ -87,9 +86,6 @@ class OpenFiles:
         lists = {"parties": list(parties), "helpers": list(helpers), "bystanders": list(bystanders)}
         return self._releasers[waiter.pid].listed(replace(wait, observed=observed), waiter, **lists)
 
-    def _holding(self, name: str) -> Iterator[_Holding]:
-        return iter(self._holdings.get(name, ()))
-
     @cached_property
     def _holdings(self) -> dict[str, list[_Holding]]:
         found: dict[str, list[_Holding]] = {}
@@ -101,15 +97,9 @@ class OpenFiles:
 
     def _pipe(self, watch: Watch, thread: WatchedThread, fd: int, *, writing: bool) -> Wait:
         name = watch.descriptors[fd]
-        ends = [end for end in self._holding(name) if _is_other_end(end[0].pid, end[1], writing)]
-        outside = next(
-            (
-                _name(pid)
-                for pid, fd in self._outsiders.get(name, ())
-                if _is_other_end(pid, fd, writing)
-            ),
-            None,
-        )
+        holders, outsiders = self._holdings.get(name, ()), self._outsiders.get(name, ())
+        ends = [(other, n) for other, n in holders if _is_other_end(other.pid, n, writing)]
+        outside = next((_name(pid) for pid, n in outsiders if _is_other_end(pid, n, writing)), None)
         if name.startswith("/") or not ends:
             outside = outside or "a process outside the job"
         stream = f"{_STANDARD_STREAMS[fd]}, " if fd in _STANDARD_STREAMS else ""
@@ -121,15 +111,12 @@ class OpenFiles:
         if mine := table.get(inode):
             if mine.remote.endswith(":0"):
                 return Wait(WaitKind.SOCKET, f"a connection on {mine.local}", outside="a client")
-            ends = (
-                i
-                for i, tcp in table.items()
-                if (tcp.remote, tcp.local) == (mine.local, mine.remote)
-            )
+            mirrored = mine.remote, mine.local
+            ends = (number for number, tcp in table.items() if (tcp.local, tcp.remote) == mirrored)
             peer, what = next(ends, None), f"the socket to {mine.remote}"
         else:
             peer, what = sockets.unix_peer(inode), f"socket:[{inode}]"
-        holders = list(self._holding(f"socket:[{peer}]"))
+        holders = self._holdings.get(f"socket:[{peer}]")
         # An event loop's pair of sockets to itself is written by signal handlers and callbacks.
         if holders and all(other is watch for other, _ in holders):
             return Wait(WaitKind.POLL, "its own event loop", outside="a callback")
@@ -142,12 +129,9 @@ class OpenFiles:
     def _outsiders(self) -> dict[str, list[tuple[int, int]]]:
         """Who else on this host has each pipe, FIFO or socket open."""
         found: dict[str, list[tuple[int, int]]] = {}
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            try:
-                held = {} if pid in self._watches else procfs.descriptors(pid)
-            except OSError:
-                continue
-            for fd, name in held.items():
+        for pid in procfs.pids():
+            held = None if pid in self._watches else procfs.or_none(procfs.descriptors, pid)
+            for fd, name in (held or {}).items():
                 found.setdefault(name, []).append((pid, fd))
         return found
 
@@ -170,21 +154,14 @@ def _mode(path: str) -> int:
         return 0
 
 
-def _details(pid: int, fd: int) -> dict[str, str]:
-    try:
-        return procfs.fields(f"/proc/{pid}/fdinfo/{fd}")
-    except OSError:
-        return {}
-
-
 def _is_other_end(pid: int, fd: int, writing: bool) -> bool:
-    access = int(_details(pid, fd).get("flags", "2"), 8) & os.O_ACCMODE
-    return access != (os.O_WRONLY if writing else os.O_RDONLY)
+    flags = procfs.optional_fields(f"/proc/{pid}/fdinfo/{fd}").get("flags", "2")
+    return int(flags, 8) & os.O_ACCMODE != (os.O_WRONLY if writing else os.O_RDONLY)
 
 
 def _lock_taker(pid: int, fd: int) -> int | None:
     """From a line such as 'lock: 1: FLOCK ADVISORY WRITE 4321 fe:00:1234 0 EOF'."""
-    words = _details(pid, fd).get("lock", "").split()
+    words = procfs.optional_fields(f"/proc/{pid}/fdinfo/{fd}").get("lock", "").split()
     return (int(words[4]) or -1) if len(words) > 4 else None
 
 
@@ -199,7 +176,6 @@ def _outside_lock_holder(pid: int, path: str) -> str:
 
 
 def _name(pid: int) -> str:
-    try:
-        return f"process {pid} ({procfs.stat(pid).name}), which is outside the job"
-    except OSError:
-        return "a process outside the job"
+    if found := procfs.or_none(procfs.stat, pid):
+        return f"process {pid} ({found.name}), which is outside the job"
+    return "a process outside the job"

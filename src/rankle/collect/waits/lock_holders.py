@@ -64,7 +64,7 @@ class Holders:
         """A `with` block keeps its lock's `__exit__` on the frame's stack while it holds it."""
         found: dict[int, tuple[Object, WatchedThread, LiveFrame, int]] = {}
         for thread in self._watch.threads.values():
-            frames = thread.state.frames[: thread.own_depth] if thread.state else []
+            frames = thread.own_frames
             # A thread in Condition.wait has let go of that condition's lock.
             waits = frames and cpython.CONDITION_WAIT.matches(frames[0].described)
             let_go = lock_behind(frames[0].local("self")).address if waits else None
@@ -94,16 +94,14 @@ def _context_managers(frame: LiveFrame) -> Iterator[Object]:
 
 def may_release(thread: WatchedThread) -> bool:
     """The main thread can see nearly everything, so more is asked of it."""
-    frames = thread.state.frames if thread.state else []
-    own = (frame for frame in frames if cpython.is_user_file(frame.code.file))
+    own = (frame for frame in thread.frames if cpython.is_user_file(frame.code.file))
     return thread.tid != thread.pid or any("release" in frame.code.names for frame in own)
 
 
 def _acquired_by_hand(thread: WatchedThread) -> Iterator[tuple[int, Frame]]:
     """The lines of running functions that called `acquire` on a lock, with no `release` since."""
-    for frame in thread.state.frames[: thread.own_depth] if thread.state else []:
-        mentions = "acquire" in frame.code.names
-        if not mentions or cpython.is_standard_library(frame.code.file):
+    for frame in thread.own_frames:
+        if "acquire" not in frame.code.names or cpython.is_standard_library(frame.code.file):
             continue
         if (source := source_of(thread.pid, frame.code.file)) is None:
             continue

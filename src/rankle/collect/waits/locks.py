@@ -33,14 +33,14 @@ class FutexWait:
         assert thread.syscall
         self._watches, self._watch, self._thread = watches, watches[thread.pid], thread
         self._releasers, self._own = releasers, releasers[thread.pid]
-        self._frames = thread.state.frames if thread.state else []
+        self._frames = thread.frames
         self._address, self._operation, self._expected = thread.syscall.arguments[:3]
 
     def resolve(self) -> Wait:
         if any_named(self._thread.native[:4], glibc.LOCKS_MUTEX):
             return self._mutex()
         # pthread_join waits until the kernel clears the word that holds the other's id.
-        joined = self._watch.by_inner_tid(self._expected & 0xFFFFFFFF)
+        joined = self._watch.by_inner_tid.get(self._expected & 0xFFFFFFFF)
         if joined and not self._operation & _PRIVATE:
             return Wait(WaitKind.JOIN, parties=(joined.party,), observed=True)
         if not self._frames:
@@ -59,9 +59,6 @@ class FutexWait:
             return self._shared(lock)
         return self._python_lock(lock)
 
-    def _others(self) -> list[WatchedThread]:
-        return [other for other in self._watch.threads.values() if other is not self._thread]
-
     def _native(self) -> Wait:
         mapping = self._watch.target.space.mapping_at(self._address)
         shared = not self._operation & _PRIVATE and mapping and mapping.file_id[1]
@@ -74,30 +71,26 @@ class FutexWait:
             owner = self._watch.target.memory.int32(self._address + glibc.MUTEX_OWNER_OFFSET)
         except Unreadable:
             owner = 0
-        if holder := self._watch.by_inner_tid(owner):
+        if holder := self._watch.by_inner_tid.get(owner):
             return replace(wait, parties=(holder.party,))
         if owner <= 0:
             return self._native()
         if self._operation & _PRIVATE:
             return replace(wait, owner_gone=True)
-        holders = filter(None, (other.by_inner_tid(owner) for other in self._watches.values()))
+        holders = filter(None, (other.by_inner_tid.get(owner) for other in self._watches.values()))
         parties = tuple(holder.party for holder in holders)
         return replace(wait, parties=parties, outside=None if parties else f"thread {owner}")
 
     def _join(self) -> Wait:
         if cpython.SHUTDOWN.matches(self._thread.python[0]):
-            threads = self._watch.target.thread_objects().items()
-            awaited = {
-                ident for ident, each in threads if each.attribute("_daemonic").integer() == 0
-            }
-            parties = tuple(t.party for t in self._others() if t.state and t.state.ident in awaited)
+            awaited = self._watch.target.lasting_threads()
+            others = (t for t in self._watch.threads.values() if t is not self._thread)
+            parties = tuple(t.party for t in others if t.state and t.state.ident in awaited)
             return Wait(WaitKind.JOIN, "at exit", parties, needs_all=True, observed=True)
-        joined = self._watch.by_ident(_ident(self._frames[0].local("self")))
-        return (
-            Wait(WaitKind.JOIN, parties=(joined.party,), observed=True)
-            if joined
-            else self._native()
-        )
+        ident = self._frames[0].local("self").attribute("_ident").integer()
+        if joined := self._watch.by_ident.get(ident or 0):
+            return Wait(WaitKind.JOIN, parties=(joined.party,), observed=True)
+        return self._native()
 
     def _owns_futex(self, value: Object) -> bool:
         """Stale stack slots cannot pass this test."""
@@ -144,7 +137,7 @@ class FutexWait:
         wait = Wait(WaitKind.LOCK, self._label(subject_of(self._frames) or lock, "lock"))
         holder, place = self._own.holders.in_block(lock.address)
         if lock.type_name() == _RLOCK:
-            owner = self._watch.by_ident(lock.word(_RLOCK_OWNER))
+            owner = self._watch.by_ident.get(lock.word(_RLOCK_OWNER))
             parties = (owner.party,) if owner else ()
             wait = replace(wait, parties=parties, observed=True, owner_gone=not owner)
             return replace(wait, taken_at=place or self._taken_in_parent(lock))
@@ -209,7 +202,3 @@ def _semaphore_file(watch: Watch, lock: Object) -> tuple[str, int] | None:
     is_semaphore = lock.type_name() == _SEMLOCK
     mapping = watch.target.space.mapping_at(lock.word(_HANDLE)) if is_semaphore else None
     return mapping.file_id if mapping else None
-
-
-def _ident(thread: Object) -> int:
-    return thread.attribute("_ident").integer() or 0

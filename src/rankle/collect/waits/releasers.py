@@ -35,8 +35,8 @@ class Releasers:
         if not (thread.state and thread.python and self._program):
             return None
         if thread.tid not in self._prospects:
-            frames = thread.state.frames[: thread.own_depth]
-            self._prospects[thread.tid] = Prospects(self._program, frames, (), thread.state.ident)
+            frames, ident = thread.own_frames, thread.state.ident
+            self._prospects[thread.tid] = Prospects(self._program, frames, ident=ident)
         return self._prospects[thread.tid]
 
     def users_of(self, subject: Object) -> list[Party]:
@@ -57,11 +57,8 @@ class Releasers:
         return self._once(subject, "wake", awake)
 
     def able_to_release(self, lock: Object) -> list[Party]:
-        able = (
-            thread
-            for thread in self._reaching.get(lock.address, ())
-            if not self._prospects[thread.tid].verbs.isdisjoint(cpython.RELEASES_LOCK)
-        )
+        reaching, verbs = self._reaching.get(lock.address, ()), cpython.RELEASES_LOCK
+        able = (each for each in reaching if not self._prospects[each.tid].verbs.isdisjoint(verbs))
         return self._once(lock, "release", able)
 
     def using(self, descriptor: int) -> list[Party]:
@@ -108,8 +105,7 @@ class Releasers:
             return None
         if thread.tid != thread.pid or wait.kind is WaitKind.SLEEP:
             return ()
-        frames = thread.state.frames[: thread.own_depth] if thread.state else []
-        own = [frame.code.names for frame in frames if cpython.is_user_file(frame.code.file)]
+        own = [f.code.names for f in thread.own_frames if cpython.is_user_file(f.code.file)]
         # A pending alarm cannot be seen. With no handler it ends the process, in any wait.
         may_ring = any(names & cpython.SETS_ALARM for names in own)
         found = {signal.SIGALRM.value} - self._caught if may_ring else set()
@@ -150,7 +146,7 @@ class Releasers:
             handler = handler.field(16) if handler.type_name() == wrapper else handler
         if handler.type_name() != "function":
             return True
-        code = interpreter.code(handler.field(interpreter.heap.layout.function_code))
+        code = interpreter.code_of(handler)
         if number in _ROUTINE_SIGNALS:
             return cpython.is_user_file(code.file)
         return not code.file.endswith((cpython.HANDLES_CTRL_C, preloads.PYTEST_PLUGIN_FILE))
@@ -171,11 +167,7 @@ class Releasers:
 
     @cached_property
     def _subjects(self) -> dict[int, int]:
-        return {
-            thread.tid: subject_of(thread.state.frames).address
-            for thread in self._python_threads
-            if thread.state
-        }
+        return {thread.tid: subject_of(thread.frames).address for thread in self._python_threads}
 
     @cached_property
     def _background(self) -> list[tuple[WatchedThread, Prospects]]:

@@ -6,26 +6,18 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from rankle.collect.cpython.interpreter import LiveFrame
 from rankle.collect.linux import procfs, sockets
 from rankle.collect.linux.memory import Unreadable
 from rankle.collect.linux.procfs import Stat
 from rankle.collect.process.probes import Probes
 from rankle.collect.process.sampling import Watch, WatchedThread
+from rankle.collect.waits import syscalls
 from rankle.collect.waits.files import OpenFiles, absolute, opening
 from rankle.collect.waits.locks import FutexWait
 from rankle.collect.waits.releasers import Releasers
 from rankle.collect.waits.sanitizer import sanitizer_wait
-from rankle.collect.waits.syscalls import (
-    Polled,
-    futex_timeout,
-    polled_files,
-    resumed_name,
-    signed,
-    sleep_left,
-)
 from rankle.knowledge import catalog, cpython, glibc
-from rankle.knowledge.framework import PythonSite, any_at
+from rankle.knowledge.framework import any_at
 from rankle.model.threads import Gil, Motion, Party, Wait, WaitKind
 
 _READS = ("read", "readv", "pread", "recvfrom", "recvmsg", "accept", "accept4", "connect")
@@ -40,7 +32,7 @@ class Waits:
         self, watches: Mapping[int, Watch], probes: Mapping[int, Probes], members: Sequence[Stat]
     ) -> None:
         self._watches, self._probes = watches, probes
-        self._members = members
+        self._members, self._parents = members, {stat.pid: stat.parent for stat in members}
         self._workers: dict[int, list[Party]] = {}
         self.releasers = {pid: Releasers(watch) for pid, watch in watches.items()}
         self.files = OpenFiles(watches, self.releasers)
@@ -60,7 +52,7 @@ class Waits:
     @cached_property
     def _new_parents(self) -> set[int]:
         """Those that started a child after the job's processes were listed."""
-        known = {os.getpid(), *(stat.pid for stat in self._members)}
+        known = {os.getpid(), *self._parents}
         stats = procfs.all_processes().values()
         return {stat.parent for stat in stats if stat.pid not in known and not stat.exited}
 
@@ -106,12 +98,12 @@ class Waits:
             return self.releasers[watch.pid].listed(wait, thread, parties=workers)
         if wait.kind is not WaitKind.SLEEP:
             return wait
-        if frame := _frame_at(thread, cpython.WAITS_FOR_SUBPROCESS):
-            parties = self._children(watch, {frame.local("self").attribute("pid").integer()})
-            timeout = frame.local("remaining").number()
-            return Wait(WaitKind.CHILD, parties=parties, observed=True, timeout=timeout)
-        frames = thread.state.frames[:6] if thread.state else []
-        polling = [frame for frame in frames if cpython.FILELOCK_PACKAGE in frame.code.file]
+        for frame in thread.own_frames[:8]:
+            if cpython.WAITS_FOR_SUBPROCESS.matches(frame.described):
+                parties = self._children(watch, {frame.local("self").attribute("pid").integer()})
+                timeout = frame.local("remaining").number()
+                return Wait(WaitKind.CHILD, parties=parties, observed=True, timeout=timeout)
+        polling = [f for f in thread.frames[:6] if cpython.FILELOCK_PACKAGE in f.code.file]
         if path := next(filter(None, (f.local("lock_filename").text() for f in polling)), None):
             timeout = next(filter(None, (f.local("timeout").number() for f in polling)), -1)
             wait = self.files.file_lock(watch, thread, absolute(watch, path), None)
@@ -130,9 +122,8 @@ class Waits:
         return self._workers[pid]
 
     def _is_below(self, pid: int, ancestor: int) -> bool:
-        parents = {stat.pid: stat.parent for stat in self._members}
-        while pid in parents and pid != ancestor:
-            pid = parents[pid]
+        while pid in self._parents and pid != ancestor:
+            pid = self._parents[pid]
         return pid == ancestor
 
     def _children(self, watch: Watch, inner_pids: Set[int | None] | None) -> tuple[Party, ...]:
@@ -151,16 +142,16 @@ class Waits:
 
     def _in_syscall(self, watch: Watch, thread: WatchedThread) -> Wait | None:
         assert thread.syscall
-        name, arguments = resumed_name(thread), thread.syscall.arguments
+        name, arguments = syscalls.resumed_name(thread), thread.syscall.arguments
         memory = watch.target.memory
         if name == "futex":
             wait = Wait(WaitKind.NATIVE)
             # Working out who could wake an idle thread would be slow, and serve nothing.
             if not _rests(thread):
                 wait = FutexWait(self._watches, self.releasers, thread).resolve()
-            return replace(wait, timeout=futex_timeout(memory, arguments))
+            return replace(wait, timeout=syscalls.futex_timeout(memory, arguments))
         if name in _READS or name in _WRITES:
-            fd, writing = signed(arguments[0]), name in _WRITES
+            fd, writing = syscalls.signed(arguments[0]), name in _WRITES
             wait = self._on_files(watch, thread, [(fd, writing)], None)
             if wait.kind is not WaitKind.SOCKET or not (wait.parties or wait.socket):
                 return wait
@@ -168,25 +159,25 @@ class Waits:
             limit = sockets.timeout_of(watch.pid, fd, writing=writing)
             return replace(wait, timeout=limit or None, unread=wait.unread or limit is None)
         if name in ("flock", "fcntl"):
-            fd = signed(arguments[0])
+            fd = syscalls.signed(arguments[0])
             return self.files.file_lock(watch, thread, watch.descriptors.get(fd, ""), fd)
         if name in ("open", "openat"):
             return opening(watch, absolute(watch, memory.c_string(arguments[name == "openat"])))
         if name in ("wait4", "waitid"):
-            pid = signed(arguments[name == "waitid"])
+            pid = syscalls.signed(arguments[name == "waitid"])
             parties = self._children(watch, {pid} if pid > 0 else None)
             outside = None if parties else _NEW_CHILD
             return Wait(WaitKind.CHILD, parties=parties, observed=True, outside=outside)
         if name in _SLEEPS:
-            return Wait(WaitKind.SLEEP, timeout=sleep_left(memory, name, arguments))
-        if polled := polled_files(watch, name, arguments):
+            return Wait(WaitKind.SLEEP, timeout=syscalls.sleep_left(memory, name, arguments))
+        if polled := syscalls.polled_files(watch, name, arguments):
             return self._on_files(watch, thread, *polled)
         if thread.syscall.number < 0 or thread.last.state != "S":
             return None
         return Wait(WaitKind.POLL, f"system call {thread.syscall.number}", outside="the kernel")
 
     def _on_files(
-        self, watch: Watch, thread: WatchedThread, polled: Polled, timeout: float | None
+        self, watch: Watch, thread: WatchedThread, polled: syscalls.Polled, timeout: float | None
     ) -> Wait:
         if not polled:
             return Wait(WaitKind.SLEEP, timeout=timeout)
@@ -217,7 +208,3 @@ def _has_known_owner(wait: Wait) -> bool:
 def _rests(thread: WatchedThread) -> bool:
     in_task = thread.syscall_name != "futex" and cpython.runs_builtin_task(thread.python, None)
     return catalog.rests(thread.python, thread.native) and not in_task
-
-
-def _frame_at(thread: WatchedThread, place: PythonSite) -> LiveFrame | None:
-    return next((frame for frame in thread.own_frames[:8] if place.matches(frame.described)), None)

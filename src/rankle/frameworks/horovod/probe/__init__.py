@@ -22,9 +22,28 @@ class HorovodProbe(Probe):
         self._handles_at_first = set(_open_handles(self.target))
 
     def describe(self, process: Process, inspection: Inspection) -> Process:
-        if inspection.watch and horovod.OPERATIONS_MODULE in self.target.modules:
-            return _described(process, inspection.watch, self._handles_at_first)
-        return process
+        if not (watch := inspection.watch) or horovod.OPERATIONS_MODULE not in self.target.modules:
+            return process
+        handles, tables = _open_handles(self.target), read_tables(self.target)
+        self.target.memory.refresh()
+        if not self._handles_at_first == set(handles) == set(_open_handles(self.target)):
+            threads = tuple(map(_in_passing, process.threads))
+            history = replace(process.history or History(), advanced=True)
+            return replace(process, threads=threads, history=history)
+        threads = tuple(
+            replace(thread, call=_named(thread.call, watch.threads[thread.tid], handles, tables))
+            for thread in process.threads
+        )
+        sets = tuple(
+            horovod.ProcessSet(
+                horovod.set_name(table.number),
+                table.members,
+                tuple(sorted({horovod.operation_name(entry.name) for entry in table.entries})),
+            )
+            for table in tables
+            if table.members or not table.number
+        )
+        return replace(process, threads=threads).with_details("horovod", horovod.Details(sets))
 
 
 PROBE = HorovodProbe
@@ -35,29 +54,6 @@ def _open_handles(target: Target) -> dict[int | None, Object]:
     module = target.modules.get(horovod.OPERATIONS_MODULE)
     entries = module.attribute("_handle_map").entries() if module else []
     return {handle.integer(): tensors for handle, tensors in entries}
-
-
-def _described(process: Process, watch: Watch, handles_at_first: set[int | None]) -> Process:
-    handles, tables = _open_handles(watch.target), read_tables(watch.target)
-    watch.target.memory.refresh()
-    if not handles_at_first == set(handles) == set(_open_handles(watch.target)):
-        threads = tuple(map(_in_passing, process.threads))
-        history = replace(process.history or History(), advanced=True)
-        return replace(process, threads=threads, history=history)
-    threads = tuple(
-        replace(thread, call=_named(thread.call, watch.threads[thread.tid], handles, tables))
-        for thread in process.threads
-    )
-    sets = tuple(
-        horovod.ProcessSet(
-            horovod.set_name(table.number),
-            table.members,
-            tuple(sorted({horovod.operation_name(entry.name) for entry in table.entries})),
-        )
-        for table in tables
-        if table.members or not table.number
-    )
-    return replace(process, threads=threads).with_details("horovod", horovod.Details(sets))
 
 
 def _in_passing(thread: Thread) -> Thread:

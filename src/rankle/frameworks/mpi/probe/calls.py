@@ -45,7 +45,7 @@ class MpiCalls:
 
     def _is_between_calls(self, watched: WatchedThread) -> bool:
         """Whether a thread that was caught outside MPI is in the middle of an exchange."""
-        traffic, frames = self._traffic, watched.state.frames if watched.state else []
+        traffic, frames = self._traffic, watched.frames
         if not (traffic and traffic.in_shared_memory and frames) or watched.motion is Motion.STILL:
             return False
         mentions_call = any(frame.code.names & mpi.CALL_NAMES for frame in frames)

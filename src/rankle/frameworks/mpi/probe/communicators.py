@@ -49,7 +49,7 @@ class Communicator:
 
 def is_communicator(value: Object) -> bool:
     """Of the kind within one group. The ranks of an intercommunicator mean something else."""
-    its_class = value.field(8)
+    its_class = value.its_class()
     for _ in range(8):
         try:
             if value.heap.type_facts(its_class.address)[0] == _INTRACOMM:
@@ -81,11 +81,8 @@ class Communicators:
 
     def _checked(self, members: list[int], own: int, number: int | None) -> Communicator | None:
         sound = 0 <= own < len(members) == len(set(members)) and members[own] == self._rank
-        return (
-            Communicator(tuple(members), number)
-            if sound and all(0 <= rank < _MOST_MEMBERS for rank in members)
-            else None
-        )
+        in_range = all(0 <= rank < _MOST_MEMBERS for rank in members)
+        return Communicator(tuple(members), number) if sound and in_range else None
 
     def _class_of(self, address: int) -> str:
         """Every object of Open MPI points at its class, and that at its name."""

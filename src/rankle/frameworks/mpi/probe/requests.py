@@ -6,7 +6,6 @@ small integers are looked up in its frame, and added or compared here.
 
 import ast
 import operator
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -45,21 +44,16 @@ def awaited_requests(pid: int, frame: LiveFrame) -> list[Posted]:
     """Empty unless all that the frame's line may be waiting for are understood."""
     source = source_of(pid, frame.code.file) if cpython.is_user_file(frame.code.file) else None
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse("\n".join(source.lines if source else ()))
-        return _Reading(tree, frame).awaited()
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return _Reading(source.tree, frame).awaited() if source and source.tree else []
+    except RecursionError:
         return []
 
 
 def _method_calls(node: ast.AST, *prefixes: str) -> Iterator[tuple[ast.Call, ast.Attribute]]:
     for call in ast.walk(node):
-        method = call.func if isinstance(call, ast.Call) else None
-        if not (isinstance(call, ast.Call) and isinstance(method, ast.Attribute)):
-            continue
-        if method.attr.lower().startswith(prefixes):
-            yield call, method
+        match call:
+            case ast.Call(ast.Attribute() as method) if method.attr.lower().startswith(prefixes):
+                yield call, method
 
 
 def _names(node: ast.AST, context: type = ast.Load) -> set[str]:

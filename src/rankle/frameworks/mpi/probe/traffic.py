@@ -43,7 +43,9 @@ class Traffic:
         with contextlib.suppress(OSError, Unreadable):
             if interpreter := self._target.interpreter:
                 self.gil_holders.update(interpreter.gil_holder_now() for _ in range(_GIL_SAMPLES))
-            self._counts.add(self._bytes_moved())
+            # Open MPI's messages over TCP count here.
+            io = procfs.optional_fields(f"/proc/{self._target.pid}/task/{self._target.pid}/io")
+            self._counts.add((io.get("rchar"), io.get("wchar")))
             if not self.in_shared_memory:
                 self._checksums.add(self._checksum())
 
@@ -56,14 +58,6 @@ class Traffic:
             if (left := left - size) <= 0:
                 break
         return checksum
-
-    def _bytes_moved(self) -> tuple[str | None, ...]:
-        """Open MPI's messages over TCP count here."""
-        pid = self._target.pid
-        with contextlib.suppress(OSError):
-            counts = procfs.fields(f"/proc/{pid}/task/{pid}/io")
-            return counts.get("rchar"), counts.get("wchar")
-        return ()
 
     def _resident_spans(self) -> Iterator[tuple[int, int]]:
         """Reading any other page of shared memory would allocate it, at the job's expense."""
