@@ -32,11 +32,7 @@ def diagnose(snapshot: Snapshot) -> Report:
     found = [*_of_the_core(graph, waits, failed), *_of_the_frameworks(graph), *read_messages(job)]
     ordered = arrange(_with_hosts(job, each) for each in found if isinstance(each, Fault))
     faults = [fault for fault in ordered if fault.standing is not Standing.WARNING]
-    verdict, summary = (
-        (faults[0].verdict, faults[0].words.headline)
-        if faults
-        else _without_fault(job, waits.signs)
-    )
+    verdict, summary = _verdict(job, faults, waits.signs)
     notes = (each.text for each in found if isinstance(each, Note))
     gaps = (*plugins.broken.values(), *graph.gaps, *(g for g in found if isinstance(g, Gap)))
     return Report(
@@ -90,8 +86,10 @@ def _with_hosts(job: Job, fault: Fault) -> Fault:
     return replace(fault, hosts=hosts - {""})
 
 
-def _without_fault(job: Job, signs: list[str]) -> tuple[Verdict, str]:
+def _verdict(job: Job, faults: list[Fault], signs: list[str]) -> tuple[Verdict, str]:
     snapshot = job.snapshot
+    if faults:
+        return faults[0].verdict, faults[0].words.headline
     if signs:
         return Verdict.HEALTHY, signs[0]
     if snapshot.job_status == 0:
@@ -111,28 +109,16 @@ def _missing_ranks(job: Job, faults: list[Fault]) -> Iterator[Gap]:
     blamed = {rank for fault in faults for rank in fault.culprits}
     if missing := [r for r in job.world if r not in job.ranks and r not in blamed]:
         if set(missing) <= set(job.snapshot.launched):
-            yield Gap(
-                name_ranks(missing), "already exited", "look in the job's log", GapKind.MISSING
-            )
+            why, advice = "already exited", "look in the job's log"
         elif len(job.hosts) > 1:
+            why = "on none of the nodes that answered"
             advice = "give every node of the job, and see that each answers"
-            yield Gap(
-                name_ranks(missing), "on none of the nodes that answered", advice, GapKind.MISSING
-            )
         else:
+            why = "not found on this host"
             advice = "reach the job's other hosts with `rankle attach --slurm` or `--hosts`"
-            yield Gap(name_ranks(missing), "not found on this host", advice, GapKind.MISSING)
+        yield Gap(name_ranks(missing), why, advice, GapKind.MISSING)
     for process in job.snapshot.processes:
-        if (
-            process.role is Role.RANK
-            and process.state is State.EXITED
-            and process.rank not in blamed
-            and process.ending is None
-        ):
-            name = phrases.process_name(process)
-            yield Gap(
-                name,
-                f"it {phrases.ending(process.exit_status)}",
-                "look in the job's log",
-                GapKind.MISSING,
-            )
+        has_left = process.state is State.EXITED and process.ending is None
+        if has_left and process.role is Role.RANK and process.rank not in blamed:
+            name, why = phrases.process_name(process), f"it {phrases.ending(process.exit_status)}"
+            yield Gap(name, why, "look in the job's log", GapKind.MISSING)

@@ -12,7 +12,7 @@ from rankle.analysis.findings.ways_out import ways_out
 from rankle.analysis.graph.nodes import MismatchNode
 from rankle.analysis.graph.permanence import Permanent, WayOut
 from rankle.analysis.graph.roots import Root, ranks_of
-from rankle.analysis.job.actors import Actor
+from rankle.analysis.job.actors import Actor, Spot
 from rankle.model.escapes import NOTEWORTHY, Escape
 from rankle.model.report import Certainty, Place, doubt_of
 from rankle.model.threads import Frame, WaitKind
@@ -104,7 +104,7 @@ def _basis(root: Root, actor: Actor) -> str:
 
 
 def _places(
-    first: Sequence[tuple[Actor, Frame | None]], actors: Sequence[Actor], culprits: set[int]
+    first: Sequence[Spot], actors: Sequence[Actor], culprits: set[int]
 ) -> tuple[Place, ...]:
     """The user's own code first, and in that the culprits'."""
     spots = [(actor, frame) for actor, frame in first if frame]

@@ -6,10 +6,10 @@ from enum import Enum, IntEnum
 
 from rankle.analysis.findings.codes import Code
 from rankle.analysis.graph.permanence import Permanent
-from rankle.analysis.job.actors import Actor
+from rankle.analysis.graph.roots import Root
+from rankle.analysis.job.actors import Spot
 from rankle.model.escapes import Escape
 from rankle.model.report import Certainty, Finding, Place, Verdict
-from rankle.model.threads import Frame
 
 EVEN_SIDES = "the sides are equal in number, so either may be the wrong one"
 
@@ -70,7 +70,7 @@ class Fault:
     hosts: Collection[str] = ()
     devices: Collection[str] = ()
     places: Sequence[Place] = ()
-    spots: Sequence[tuple[Actor, Frame | None]] = ()
+    spots: Sequence[Spot] = ()
     """Of a root: where to point first. Its other places follow from the graph."""
     is_tie: bool = False
     """Of a root: its sides are equal in number."""
@@ -113,3 +113,11 @@ class Fault:
             escapes=tuple(self.escapes),
             culprit_devices=tuple(sorted(self.devices)),
         )
+
+
+def deadlock(
+    root: Root, code: Code, headline: str, advice: str, *facts: str, spot: Spot | None = None
+) -> Fault:
+    """One that blames all the ranks of a root."""
+    words = Words(headline, advice, facts)
+    return Fault(code, Verdict.DEADLOCK, words, root.ranks, spots=[spot] if spot else ())

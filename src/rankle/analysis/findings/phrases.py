@@ -76,9 +76,12 @@ def position(frame: Frame) -> str:
     return f"{os.path.basename(frame.file)}{line} in `{glibc.short_name(frame.function)}`"
 
 
-def at(actor: Actor) -> str:
-    frame = actor.frame or actor.native_frame
+def at_frame(frame: Frame | None) -> str:
     return f", at {position(frame)}" if frame else ""
+
+
+def at(actor: Actor) -> str:
+    return at_frame(actor.frame or actor.native_frame)
 
 
 def place(actor: Actor, frame: Frame) -> Place:
@@ -160,10 +163,8 @@ def doing(actor: Actor, graph: WaitGraph[Node], *, with_gil: bool = True) -> str
     targets = list(need.on) if need else []
     if actor.blocked_call:
         return _in_call(actor, targets)
-    keeps_gil = actor.thread.gil is Gil.HOLDS and actor.thread.motion in (
-        Motion.STILL,
-        Motion.REPEATING,
-    )
+    stays = actor.thread.motion in (Motion.STILL, Motion.REPEATING)
+    keeps_gil = stays and actor.thread.gil is Gil.HOLDS
     if actor.thread.wait is None:
         native = actor.native_frame if actor.thread.motion is Motion.REPEATING else None
         inside = f" in `{glibc.short_name(native.function)}`" if native and actor.frame else ""
@@ -175,6 +176,11 @@ def doing(actor: Actor, graph: WaitGraph[Node], *, with_gil: bool = True) -> str
     names = [name(target, beside=actor) for target in targets]
     others = listed(names, 3, "and" if need and need.needs_all else "or")
     return waiting(actor, actor.thread.wait, others) + KEEPING_THE_GIL * (keeps_gil and with_gil)
+
+
+def sentence(actor: Actor, graph: WaitGraph[Node]) -> str:
+    """Who it is, and what it is doing."""
+    return f"{name(actor)} {doing(actor, graph)}"
 
 
 def _in_call(actor: Actor, targets: list[Node]) -> str:
@@ -201,9 +207,8 @@ def _in_call(actor: Actor, targets: list[Node]) -> str:
     peer = "a peer that could not be read" if not call.any_source else "any rank"
     peer = peer if call.peer is None else f"rank {call.peer}"
     tag = f" with tag {call.tag}" if call.tag else ""
-    return (
-        f"waits in `{call.operation}` {'to' if call.kind is CallKind.SEND else 'from'} {peer}{tag}"
-    )
+    direction = "to" if call.kind is CallKind.SEND else "from"
+    return f"waits in `{call.operation}` {direction} {peer}{tag}"
 
 
 def waiting(actor: Actor, wait: Wait, others: str = "") -> str:
@@ -211,9 +216,8 @@ def waiting(actor: Actor, wait: Wait, others: str = "") -> str:
     if kind is WaitKind.SLEEP:
         if actor.thread.motion not in (Motion.STILL, Motion.UNKNOWN):
             return "is still running, in a loop that mostly sleeps"
-        return "is asleep" + (
-            f", for at most {duration(wait.timeout)} more" if wait.timeout else ""
-        )
+        left = f", for at most {duration(wait.timeout)} more" if wait.timeout else ""
+        return f"is asleep{left}"
     if kind in (WaitKind.GIL, WaitKind.MUTEX, WaitKind.LOCK, WaitKind.FILE_LOCK):
         what = f"the lock on {what}" if kind is WaitKind.FILE_LOCK else what
         outside = None if actor.thread.motion is Motion.UNKNOWN else wait.outside

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from rankle.analysis.findings import phrases
 from rankle.analysis.graph.solver import WaitGraph
+from rankle.analysis.grouping import grouped
 from rankle.analysis.job.actors import Actor, Node
 from rankle.analysis.job.index import Job
 from rankle.model.interning import Memo
@@ -17,31 +18,25 @@ _MOST_DOINGS = 8
 
 def merged_stacks(job: Job, graph: WaitGraph[Node], culprits: set[int]) -> tuple[Stack, ...]:
     numbers = Memo[tuple[Frame, ...], object](lambda _: object())
-    alike: dict[object, list[Actor]] = defaultdict(list)
-    for actor in job.actors:
+
+    def likeness(actor: Actor) -> object:
         stacks = numbers(actor.thread.python), numbers(actor.thread.native)
-        alike[actor.process.role, actor.is_main, actor.halted, actor.wait_kind, stacks].append(
-            actor
-        )
-    groups = [group for actors in alike.values() for group in _by_doing(actors, graph)]
+        return actor.process.role, actor.is_main, actor.halted, actor.wait_kind, stacks
 
     def order(actors: list[Actor]) -> tuple[bool, ...]:
         first = actors[0]
         is_culprit = all(actor.rank in culprits for actor in actors)
         return first.process.role is Role.LAUNCHER, first.idle, not first.is_main, not is_culprit
 
+    alike = grouped((likeness(actor), actor) for actor in job.actors)
+    groups = [group for actors in alike.values() for group in _by_doing(actors, graph)]
     groups.sort(key=lambda group: order(group[1]))
-    return tuple(
-        Stack(
-            _who(actors),
-            for_many(doing) if len(actors) > 1 else doing,
-            actors[0].thread.python,
-            actors[0].thread.native,
-            len(actors),
-            actors[0].idle,
-        )
-        for doing, actors in groups
-    )
+    return tuple(_stack(doing, actors) for doing, actors in groups)
+
+
+def _stack(doing: str, actors: list[Actor]) -> Stack:
+    thread, doing = actors[0].thread, for_many(doing) if len(actors) > 1 else doing
+    return Stack(_who(actors), doing, thread.python, thread.native, len(actors), actors[0].idle)
 
 
 def _by_doing(actors: list[Actor], graph: WaitGraph[Node]) -> list[tuple[str, list[Actor]]]:

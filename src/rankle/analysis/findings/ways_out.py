@@ -40,10 +40,8 @@ def _of_thread(escape: Escape, actor: Actor) -> str:
         left = f", with at most {duration(wait.timeout)} left" if wait and wait.timeout else ""
         return f"the wait of {who} has a time-out that the job may catch{left}"
     if escape is Escape.SIGNAL:
-        names = [phrases.signal_name(number) for number in (wait and wait.signals) or ()]
-        return (
-            f"{who} is prepared for {listed(names) or 'a signal'}, which would break into its wait"
-        )
+        names = listed([phrases.signal_name(number) for number in (wait and wait.signals) or ()])
+        return f"{who} is prepared for {names or 'a signal'}, which would break into its wait"
     if escape is Escape.THREAD:
         return f"{who} can still run{phrases.at(actor)}"
     if escape is Escape.SUPERVISOR:

@@ -37,10 +37,9 @@ class Graph(WaitGraph[Node]):
         for name, waits in plugins.hooks("rules", "waits"):
             with plugins.guarded(name, self.gaps.append):
                 told = dict(waits(builder)) | told
-        waiters = [(rank, *each) for rank, calls in job.calls.items() for each in calls]
         calls, local = CallNeeds(builder), LocalNeeds(job)
         # The first waiter decides which threads a call expects, so a library's own come last.
-        waiters.sort(key=lambda waiter: not (waiter[1].thread.python or waiter[1].is_main))
+        waiters = sorted(job.waiters, key=lambda w: not (w[1].thread.python or w[1].is_main))
         for rank, actor, call in waiters:
             if actor not in told:
                 needs[actor] = calls.of(rank, actor, call)

@@ -39,18 +39,15 @@ class Builder:
         # Ranks run the same program, so a background thread is answered by its counterpart.
         collects = waiter.call is not None and waiter.call.kind is CallKind.COLLECTIVE
         background = not waiter.is_main and bool(waiter.thread.python or collects)
-        others = [
-            actor
-            for actor in self.job.actors_of(main.process)[1:]
-            # An idle worker of a pool does nothing until another thread gives it a task.
-            if not (actor.idle and cpython.is_pool_worker(actor.thread.python))
-            if (background and actor.duty == waiter.duty)
-            or (
-                actor.thread.python
-                and not actor.idle
-                and (background or actor.thread.may_communicate)
-            )
-        ]
+
+        def may_answer(actor: Actor) -> bool:
+            if background and actor.duty == waiter.duty:
+                # An idle worker of a pool does nothing until another thread gives it a task.
+                return not (actor.idle and cpython.is_pool_worker(actor.thread.python))
+            is_at_work = bool(actor.thread.python) and not actor.idle
+            return is_at_work and (background or actor.thread.may_communicate)
+
+        others = list(filter(may_answer, self.job.actors_of(main.process)[1:]))
         if not others:
             return main
 
@@ -119,11 +116,9 @@ class Builder:
         """Last, and without recursion: each queue may lead to another, all along a pipeline."""
         for node, waiter in self._open_queues:
             for channel, operation in self.matches.table.queues[node.rank].get(node.queue, ())[:1]:
-                self.needs[node] = Need(
-                    [self.match(channel, operation, waiter)],
-                    observed=node.queue.observed,
-                    escapes=only_if(not node.queue.observed, Escape.UNWATCHED),
-                )
+                head, observed = self.match(channel, operation, waiter), node.queue.observed
+                escapes = only_if(not observed, Escape.UNWATCHED)
+                self.needs[node] = Need([head], observed=observed, escapes=escapes)
 
     def _queues_before(self, match: Match, waiter: Actor | None) -> list[Node]:
         """An earlier operation on the same channel comes first for every member alike."""

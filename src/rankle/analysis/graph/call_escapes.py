@@ -52,9 +52,8 @@ def of_unrecorded(actor: Actor, call: Call) -> Escapes:
         if (limit := next(limits, None)) and left and left + quiet + _SPENT_SECONDS >= limit:
             return library_timer(limit)
     # Anyone who can reach the store can set a key.
-    return (time_left(actor.thread) or _UNREAD) | only_if(
-        call.kind is CallKind.STORE, Escape.STRANGER
-    )
+    stranger = only_if(call.kind is CallKind.STORE, Escape.STRANGER)
+    return (time_left(actor.thread) or _UNREAD) | stranger
 
 
 def time_left(thread: Thread) -> Escapes | None:
@@ -69,7 +68,5 @@ def time_left(thread: Thread) -> Escapes | None:
 def _of_workers(process: Process) -> Escapes:
     """A backend's workers carry out the collectives, and keep their time-outs."""
     backends = catalog.known().backends
-    limits = (
-        time_left(t) for t in process.threads if any(b.is_waiting_worker(t) for b in backends)
-    )
-    return CLOSED.union(*filter(None, limits)) or _UNREAD
+    workers = (t for t in process.threads if any(b.is_waiting_worker(t) for b in backends))
+    return CLOSED.union(*filter(None, map(time_left, workers))) or _UNREAD

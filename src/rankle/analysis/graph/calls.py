@@ -6,8 +6,8 @@ from functools import cached_property
 from rankle.analysis.graph import call_escapes, sources
 from rankle.analysis.graph.builder import Builder
 from rankle.analysis.graph.nodes import Anyone, MatchNode, MismatchNode
+from rankle.analysis.graph.progress import is_transferring
 from rankle.analysis.graph.solver import Need
-from rankle.analysis.graph.traffic import is_transferring
 from rankle.analysis.job.actors import Actor, Node
 from rankle.analysis.operations.table import Lane, Operation
 from rankle.knowledge import catalog
@@ -20,9 +20,8 @@ class CallNeeds:
         self._graph, self._job, self._table = graph, graph.job, graph.matches.table
 
     def of(self, rank: int, actor: Actor, call: Call) -> Need[Node]:
-        if call.kind in sources.JOINING and (
-            lanes := sources.recorded_lanes(self._table, rank, call)
-        ):
+        is_joining = call.kind in sources.JOINING
+        if is_joining and (lanes := sources.recorded_lanes(self._table, rank, call)):
             return self._in_recorded(actor, call, lanes)
         need = self._in_unrecorded(rank, actor, call)
         if not actor.process.was_watched:

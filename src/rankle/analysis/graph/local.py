@@ -142,9 +142,9 @@ def _likeliest_first(actors: Iterable[Actor]) -> list[Actor]:
 
     def is_blocked(actor: Actor) -> bool:
         wait = actor.thread.wait
-        return bool(wait and wait.kind is not WaitKind.SLEEP) and not (
-            actor.is_main or (wait and (wait.outside or wait.timeout is not None))
-        )
+        if wait is None or wait.kind is WaitKind.SLEEP or actor.is_main:
+            return False
+        return not wait.outside and wait.timeout is None
 
     working = [actor for actor in actors if not actor.idle]
     return working if len(working) <= _MOST_NEIGHBOURS else sorted(working, key=is_blocked)

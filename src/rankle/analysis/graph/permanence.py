@@ -149,9 +149,8 @@ class Permanence:
         helpers += [*self._job.actors_of(process)[:1], *self._children(process)]
         helpers += self._crowd_of(process, "calling", _is_calling)
         calls = process.history.calls if process.history else ()
-        is_pending = any(
-            not (c.finished or catalog.backend_named(c.backend).on_host) for c in calls
-        )
+        pending = (catalog.backend_named(call.backend) for call in calls if not call.finished)
+        is_pending = any(not backend.on_host for backend in pending)
         escapes = need.escapes | only_if(is_pending, Escape.IN_FLIGHT)
         calls_back = self._crowd_of(process, "back", lambda a: catalog.may_call_back(a.thread))
         escapes |= only_if(calls_back, Escape.STRANGER)

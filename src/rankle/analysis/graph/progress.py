@@ -1,18 +1,20 @@
-"""Signs that a rank is getting on with its work."""
+"""Signs that a rank is getting on with its work, or that its data is on its way."""
 
 import heapq
 import itertools
 
 from msgspec.structs import replace
 
-from rankle.analysis.graph.traffic import is_transferring, others_account_for_traffic, talks_unasked
 from rankle.analysis.job.actors import Actor
 from rankle.analysis.job.index import Job
-from rankle.model.snapshot import MAIN_THREAD, Collective, History
+from rankle.knowledge import catalog
+from rankle.model.snapshot import MAIN_THREAD, Collective, History, Process
 from rankle.model.threads import CallKind, Motion
 from rankle.model.wording import duration
 
 _PACE_ALLOWANCE = 1.5
+_TRANSFERRING = 0.05
+_MOVES = (Motion.LOOPING, Motion.MOVING)
 _MESSAGES = "messages were exchanged while the job was watched"
 _DATA_CALLS = (CallKind.COLLECTIVE, CallKind.SEND, CallKind.RECEIVE, CallKind.PENDING)
 
@@ -29,9 +31,8 @@ def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) 
     if any(_exchanges(actor) for actor in actors if actor.thread.tid not in aside):
         return _MESSAGES
     talkers = [a for a in actors if a.thread.traffic and a.thread.tid not in aside]
-    if talkers and not (
-        all(actor.blocked_call for actor in talkers) and others_account_for_traffic(job)
-    ):
+    are_blocked = all(actor.blocked_call for actor in talkers)
+    if talkers and not (are_blocked and others_account_for_traffic(job)):
         return _MESSAGES
     is_chatter = concerned is not None and talks_unasked(process)
     has_advanced = process.history and process.history.advanced
@@ -60,11 +61,9 @@ def _without(history: History, threads: set[int], watched_for: float) -> History
     if not calls or history.quiet_for is None:
         return History()
     quiet_for = history.quiet_for + _interval(calls[-1], history.calls[-1])
-    pauses = heapq.nlargest(2, itertools.starmap(_interval, itertools.pairwise(calls)))
+    pauses = tuple(heapq.nlargest(2, itertools.starmap(_interval, itertools.pairwise(calls))))
     advanced = history.advanced and quiet_for < history.quiet_for + watched_for
-    return replace(
-        history, calls=calls, pauses=tuple(pauses), quiet_for=quiet_for, advanced=advanced
-    )
+    return replace(history, calls=calls, pauses=pauses, quiet_for=quiet_for, advanced=advanced)
 
 
 def _interval(earlier: Collective, later: Collective) -> float:
@@ -85,3 +84,22 @@ def usual_pause(history: History) -> float:
 
 def _kind(call: Collective) -> tuple[object, ...]:
     return call.group, call.operation, call.shapes
+
+
+def is_transferring(job: Job, rank: int) -> bool:
+    process = job.ranks.get(rank)
+    return process is not None and (
+        process.unsent_bytes > 0
+        or any(t.cpu > _TRANSFERRING and catalog.is_transport(t) for t in process.threads)
+    )
+
+
+def others_account_for_traffic(job: Job) -> bool:
+    """The ranks of a host share memory, so a change there does not say who wrote."""
+    moving = {a.rank for a in job.actors if a.thread.python and a.thread.motion in _MOVES}
+    return len(moving) > 1 or any(map(talks_unasked, job.ranks.values()))
+
+
+def talks_unasked(process: Process) -> bool:
+    packages = catalog.known().packages
+    return any(each.talks_unasked and each.name in process.versions for each in packages)

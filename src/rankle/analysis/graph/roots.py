@@ -7,6 +7,7 @@ from functools import cached_property
 
 from rankle.analysis.graph import progress
 from rankle.analysis.graph.build import Graph
+from rankle.analysis.graph.nodes import MatchNode
 from rankle.analysis.graph.permanence import Permanent, WayOut
 from rankle.analysis.graph.solver import Drainage
 from rankle.analysis.job.actors import Absentee, Actor, Node
@@ -44,6 +45,11 @@ class Root:
         return [node for node in self.upstream if isinstance(node, Actor)]
 
     @cached_property
+    def matches(self) -> list[MatchNode]:
+        """In the order of the ranks that are in them."""
+        return sorted((n for n in self.nodes if isinstance(n, MatchNode)), key=lambda n: n.present)
+
+    @cached_property
     def ranks(self) -> set[int]:
         return ranks_of(self.actors)
 
@@ -67,9 +73,8 @@ class Root:
         front, seen = list(self.nodes), set(self.nodes)
         for node in () if self.actors else front:
             if not isinstance(node, Actor):
-                front += (
-                    waiters := [n for n in self.drainage.waiters.get(node, ()) if n not in seen]
-                )
+                waiters = [n for n in self.drainage.waiters.get(node, ()) if n not in seen]
+                front += waiters
                 seen.update(waiters)
         return self.graph.permanence.of(front)
 

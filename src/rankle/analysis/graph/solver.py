@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from rankle.analysis.grouping import grouped
 from rankle.model.escapes import EXPECTED, Escapes
 
 Node = TypeVar("Node", bound=Hashable)
@@ -89,10 +90,7 @@ class Drainage(Generic[Node]):
 
     def __init__(self, edges: Mapping[Node, Sequence[Node]]) -> None:
         self.edges = edges
-        self.waiters: dict[Node, list[Node]] = defaultdict(list)
-        for node, others in edges.items():
-            for other in others:
-                self.waiters[other].append(node)
+        self.waiters = grouped((other, node) for node, others in edges.items() for other in others)
 
     def roots(self) -> list[list[Node]]:
         """The cycles and the single nodes from which no edge leads out."""

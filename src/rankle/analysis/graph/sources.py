@@ -1,13 +1,13 @@
 """Fills the table of operations from what any job may have: histories, and calls on stacks."""
 
 import math
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
 
-from rankle.analysis.graph.traffic import is_transferring
+from rankle.analysis.graph.progress import is_transferring
+from rankle.analysis.grouping import grouped
 from rankle.analysis.job.actors import Actor
 from rankle.analysis.job.index import Job
 from rankle.analysis.operations.table import (
@@ -40,16 +40,15 @@ def operations(job: Job) -> Table:
     for rank, process in job.ranks.items():
         if process.history:
             histories.add(rank, process, process.history)
-    calls = [(rank, call) for rank, each in job.calls.items() for _, call in each]
-    for rank, call in calls:
+    for rank, _, call in job.waiters:
         if (HISTORY, rank) not in table.reach:
             table.vague[HISTORY, rank].add(call.group)
         if call.kind in (CallKind.SEND, CallKind.RECEIVE):
             table.add(rank, EXCHANGES, Operation(call.operation, envelope_of(call)))
-    if any(c.kind in JOINING and not recorded_lanes(table, rank, c) for rank, c in calls):
+    if any(c.kind in JOINING and not recorded_lanes(table, rank, c) for rank, _, c in job.waiters):
         for rank, each in job.calls.items():
             _add_from_stacks(job, table, rank, each)
-    starting = (c for _, c in calls if c.kind in (CallKind.RENDEZVOUS, CallKind.NEW_GROUP))
+    starting = (c for _, _, c in job.waiters if c.kind in (CallKind.RENDEZVOUS, CallKind.NEW_GROUP))
     for channel in dict.fromkeys(start_channel(job, call) for call in starting):
         for rank in channel.members or ():
             if rank in job.ranks and _has_started(job, rank, channel):
@@ -98,10 +97,7 @@ class _Histories:
 
     def add(self, rank: int, process: Process, history: History) -> None:
         # A group with two backends numbers their calls apart.
-        apart: dict[tuple[str, str], list[Collective]] = defaultdict(list)
-        for call in history.calls:
-            if not call.point_to_point:
-                apart[call.group, call.backend].append(call)
+        apart = grouped(((c.group, c.backend), c) for c in history.calls if not c.point_to_point)
         lanes = {name: self._lane(rank, process, calls) for name, calls in apart.items()}
         self._table.lanes[rank] = {lane.channel.key: lane for lane in lanes.values()}
         if rank in self._cut_short:
@@ -155,9 +151,7 @@ def on_stack(actor: Actor, call: Call) -> Operation:
     return Operation((names.pop() if len(names) == 1 else None) or "")
 
 
-def _add_from_stacks(
-    job: Job, table: Table, rank: int, calls: Sequence[tuple[Actor, Call]]
-) -> None:
+def _add_from_stacks(job: Job, table: Table, rank: int, calls: list[tuple[Actor, Call]]) -> None:
     named = [call for _, call in calls if call.kind is CallKind.COLLECTIVE]
     for actor, call in calls:
         channel = stack_channel(job, actor.process, call)

@@ -13,6 +13,8 @@ _PART_OF_A_CALL = (
     *(None, WaitKind.NATIVE, WaitKind.SPIN),
     *(WaitKind.SLEEP, WaitKind.SOCKET, WaitKind.POLL),
 )
+Spot = tuple["Actor", Frame | None]
+"""A thread, and the frame of it to point at."""
 
 
 class Node:
@@ -77,6 +79,10 @@ class Actor(Node):
     @cached_property
     def frame(self) -> Frame | None:
         return catalog.own_frame(self.thread.python)
+
+    @property
+    def spot(self) -> Spot:
+        return self, self.frame
 
     @cached_property
     def native_frame(self) -> Frame | None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from rankle.analysis.grouping import grouped
 from rankle.analysis.job.actors import Absentee, Actor, Fate
 from rankle.analysis.job.inference import with_inferred_waits
 from rankle.analysis.job.links import Links
@@ -63,12 +64,17 @@ class Job:
     @cached_property
     def calls(self) -> dict[int, list[tuple[Actor, Call]]]:
         """By rank: its threads that stayed inside a call."""
-        found = defaultdict(list)
-        for actor in self.actors:
-            is_rank = actor.rank is not None and self.ranks.get(actor.rank) is actor.process
-            if is_rank and actor.rank is not None and (call := actor.blocked_call):
-                found[actor.rank].append((actor, call))
-        return dict(found)
+        return grouped(
+            (actor.rank, (actor, call))
+            for actor in self.actors
+            if actor.rank is not None and self.ranks.get(actor.rank) is actor.process
+            if (call := actor.blocked_call)
+        )
+
+    @cached_property
+    def waiters(self) -> list[tuple[int, Actor, Call]]:
+        """All of `calls`, each with its rank."""
+        return [(rank, actor, call) for rank, each in self.calls.items() for actor, call in each]
 
     @cached_property
     def was_searched_for(self) -> bool:
@@ -103,7 +109,7 @@ class Job:
         found = {process.pid: process}
         queue = [process]
         for parent in queue:
-            for child in self._children.get((parent.host, parent.pid), ()):
+            for child in self.children_of(parent):
                 if child.pid not in found:
                     queue.append(found.setdefault(child.pid, child))
         return queue[1:]

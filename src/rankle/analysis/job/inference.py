@@ -35,9 +35,8 @@ def _infer(process: Process) -> Process:
     ]
     holder = _gil_holder(threads)
     threads = [_with_parties(process, thread, threads, holder) for thread in threads]
-    forked = (
-        bool(threads) and any_at(threads[0].python, cpython.FORKS) and len(threads[0].python) > 1
-    )
+    main = threads[0].python if threads else ()
+    forked = len(main) > 1 and any_at(main, cpython.FORKS)
     return replace(process, threads=tuple(threads), forked=forked or process.forked)
 
 
@@ -110,11 +109,8 @@ def _with_parties(
         wait = replace(wait, outside=None if parties else _UNSEEN)
         thread = replace(thread, gil=Gil.WAITS)
     elif wait.kind is WaitKind.MUTEX:
-        kin = [
-            o
-            for o in others
-            if o.wait and _owners(o) & _owners(thread) and o.native != thread.native
-        ]
+        elsewhere = (other for other in others if other.wait and other.native != thread.native)
+        kin = [other for other in elsewhere if _owners(other) & _owners(thread)]
         parties = (starved if thread is holder else []) or kin
     elif wait.kind is WaitKind.JOIN:
         parties = [other for other in others if other.python]
@@ -122,9 +118,7 @@ def _with_parties(
         wait = replace(wait, outside=None)
     if parties:
         ids = tuple(Party(process.pid, other.tid) for other in parties)
-        wait = replace(
-            wait, parties=ids, outside=None if wait.kind is not WaitKind.JOIN else _UNSEEN
-        )
+        wait = replace(wait, parties=ids, outside=_UNSEEN if wait.kind is WaitKind.JOIN else None)
     return replace(thread, wait=wait, gil=Gil.HOLDS if thread is holder else thread.gil)
 
 

@@ -1,8 +1,8 @@
 """Versions and settings that differ between ranks."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from rankle.analysis.grouping import grouped
 from rankle.analysis.job.index import Job
 from rankle.knowledge import catalog
 from rankle.model.pictures import Setting
@@ -32,9 +32,7 @@ def differing(job: Job, *, only_agreed: bool = False) -> Iterator[Setting]:
 
 
 def _if_unequal(name: str, must_agree: bool, values: Mapping[int, str]) -> Iterator[Setting]:
-    camps: dict[str, list[int]] = defaultdict(list)
-    for rank, value in values.items():
-        camps[value].append(rank)
-    if len(camps) > 1:
-        sides = tuple((value, name_ranks(ranks)) for value, ranks in camps.items())
-        yield Setting(name, must_agree, sides)
+    sides = grouped((value, rank) for rank, value in values.items())
+    if len(sides) > 1:
+        named = tuple((value, name_ranks(ranks)) for value, ranks in sides.items())
+        yield Setting(name, must_agree, named)

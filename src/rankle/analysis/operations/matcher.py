@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
+from rankle.analysis.grouping import grouped
 from rankle.analysis.operations.table import (
     Channel,
     Envelope,
@@ -85,9 +86,7 @@ def compare(operations: Mapping[int, Operation]) -> Mismatch | None:
     distinct = {id(each): each for each in operations.values()}.values()
     for aspect in Aspect if len(distinct) > 1 else ():
         if len({aspect.of(each) for each in distinct} - {None}) > 1:
-            sides: dict[Hashable, list[int]] = defaultdict(list)
-            for member, operation in operations.items():
-                sides[aspect.of(operation)].append(member)
+            sides = grouped((aspect.of(each), member) for member, each in operations.items())
             sides.pop(None, None)
             return Mismatch(aspect, tuple(Side(Ranks(r), operations[r[0]]) for r in sides.values()))
     return None
@@ -154,11 +153,7 @@ class Matches:
 
     @cached_property
     def _users(self) -> dict[Hashable, list[int]]:
-        users = defaultdict(list)
-        for member, lanes in self.table.lanes.items():
-            for key in lanes:
-                users[key].append(member)
-        return users
+        return grouped((key, member) for member, lanes in self.table.lanes.items() for key in lanes)
 
     def _match(
         self, channel: Channel, key: Hashable, members: tuple[int, ...], lanes: Mapping[int, Lane]
@@ -197,7 +192,6 @@ def _fit(one: Envelope, other: Envelope) -> bool:
 def _last_shared(lanes: Iterable[Lane], number: int | None) -> int:
     """The last operation before this one that a member could not have finished alone."""
     distinct = {id(lane): lane for lane in lanes}.values()
-    done = (
-        k for lane in distinct for k, o in lane.operations.items() if o.finished and o.needs_all
-    )
+    operations = (each for lane in distinct for each in lane.operations.items())
+    done = (key for key, operation in operations if operation.finished and operation.needs_all)
     return max((key for key in done if isinstance(key, int) and key < (number or 0)), default=0)

@@ -1,7 +1,6 @@
 """Each rank's host and standing."""
 
-from collections import defaultdict
-
+from rankle.analysis.grouping import grouped
 from rankle.analysis.job.index import Job
 from rankle.model.pictures import Host, Standing
 from rankle.model.report import Report, Verdict
@@ -14,9 +13,8 @@ _MOST_RANKS = 200_000
 def hosts_of(job: Job, report: Report) -> tuple[Host, ...]:
     """Ranks of which no host is known come last, under an empty name."""
     first = report.findings[0] if report.findings else None
-    culprits, waiting = (
-        (set(first.culprit_ranks), set(first.waiting_ranks)) if first else (set(), set())
-    )
+    culprits = set(first.culprit_ranks if first else ())
+    waiting = set(first.waiting_ranks if first else ())
 
     def standing(rank: int) -> Standing:
         process, main = job.ranks.get(rank), job.main_of(rank)
@@ -35,9 +33,8 @@ def hosts_of(job: Job, report: Report) -> tuple[Host, ...]:
         is_free = main.wait_kind in (None, WaitKind.SLEEP) and not main.halted
         return Standing.RUNNING if is_free else Standing.BLOCKED
 
-    by_host: dict[str, list[int]] = defaultdict(list)
-    for rank in sorted({*job.world, *culprits, *waiting})[:_MOST_RANKS]:
-        by_host[job.ranks[rank].host if rank in job.ranks else ""].append(rank)
+    shown = sorted({*job.world, *culprits, *waiting})[:_MOST_RANKS]
+    by_host = grouped((job.ranks[rank].host if rank in job.ranks else "", rank) for rank in shown)
     return tuple(
         Host(name, tuple(ranks), tuple(map(standing, ranks)))
         for name, ranks in sorted(by_host.items(), key=lambda host: not host[0])

@@ -8,9 +8,10 @@ from rankle.analysis.findings import phrases
 from rankle.analysis.findings.codes import Trait
 from rankle.analysis.graph.build import Graph
 from rankle.analysis.graph.nodes import Anyone, MatchNode, MismatchNode
-from rankle.analysis.graph.solver import Drainage, WaitGraph
+from rankle.analysis.graph.solver import Drainage
 from rankle.analysis.job.actors import Absentee, Actor, Fate, Node
 from rankle.analysis.job.index import Job
+from rankle.model.endings import Ending
 from rankle.model.pictures import Arrow, Box, Part
 from rankle.model.report import Finding, Report, Verdict
 from rankle.model.wording import for_many, listed, name_ranks
@@ -47,14 +48,12 @@ def folded_graph(graph: Graph, report: Report) -> Drawing:
         return Part.CAUSE if drainage.waiters.get(node) or is_blamed else Part.FREE
 
     boxes = [
-        _box(job, graph, nodes, part(nodes[0]), min(depths[nodes[0]], _DEEPEST)) for nodes in groups
+        _box(graph, nodes, part(nodes[0]), min(depths[nodes[0]], _DEEPEST)) for nodes in groups
     ]
     if rest:
         count = sum(isinstance(node, Actor) for node in rest)
-        deepest = max(box.depth for box in boxes) + 1
-        boxes.append(
-            Box(f"{count} more threads", "are not drawn", Part.WAITER, deepest, False, count=count)
-        )
+        title, deepest = f"{count} more threads", max(box.depth for box in boxes) + 1
+        boxes.append(Box(title, "are not drawn", Part.WAITER, deepest, False, count=count))
     number = {node: index for index, nodes in enumerate([*groups, rest]) for node in nodes}
     observed: dict[tuple[int, int], bool] = {}
     for node, others in drainage.edges.items():
@@ -108,7 +107,7 @@ def _likeness(node: Node) -> Hashable:
     return node.fate if isinstance(node, Absentee) else type(node).__name__
 
 
-def _box(job: Job, graph: WaitGraph[Node], nodes: Sequence[Node], part: Part, depth: int) -> Box:
+def _box(graph: Graph, nodes: Sequence[Node], part: Part, depth: int) -> Box:
     node, count = nodes[0], len(nodes)
     if isinstance(node, Actor):
         ranks = [each.rank for each in nodes if isinstance(each, Actor) and each.rank is not None]
@@ -122,12 +121,10 @@ def _box(job: Job, graph: WaitGraph[Node], nodes: Sequence[Node], part: Part, de
             doing = f"{phrases.name(node)}, for one, {doing}"
         elif count > 1:
             doing = for_many(doing)
-        where = phrases.position(frame) if frame else ""
-        return Box(
-            title, doing, part, depth, True, where, node.thread.python, node.thread.native, count
-        )
+        where, thread = phrases.position(frame) if frame else "", node.thread
+        return Box(title, doing, part, depth, True, where, thread.python, thread.native, count)
     if isinstance(node, MatchNode):
-        member = job.ranks.get(node.present[0]) if node.present else None
+        member = graph.job.ranks.get(node.present[0]) if node.present else None
         title, doing = f"`{node.operation}`", phrases.match_name(node.match, member)
         doing = f"on {count} groups" if count > 1 else doing
     elif isinstance(node, MismatchNode):
@@ -150,23 +147,15 @@ def _from_finding(job: Job, finding: Finding) -> Drawing:
     if not (finding.culprit_ranks or finding.culprit_hosts):
         return (), ()
     process = job.ranks.get(min(finding.culprit_ranks, default=-1))
-    ending = process.ending if process else None
-    crash, raised = (ending.crash, ending.raised) if ending else (None, None)
-    python = (
-        crash.python if crash else raised.frames if raised else ending.last_seen if ending else ()
-    )
+    ending = (process and process.ending) or Ending()
+    crash, raised = ending.crash, ending.raised
+    python = raised.frames if raised else ending.last_seen
+    python, native = (crash.python, crash.native) if crash else (python, ())
     title = name_ranks(finding.culprit_ranks) if finding.culprit_ranks else "the network"
     doing = finding.headline.removeprefix(title).strip()
-    native = crash.native if crash else ()
     cause = Box(title, doing, Part.CAUSE, 0, bool(python or native), "", python, native)
     if not (waiting := finding.waiting_ranks):
         return (cause,), ()
-    victims = Box(
-        name_ranks(waiting),
-        "held up, or failed as a consequence",
-        Part.WAITER,
-        1,
-        False,
-        count=len(waiting),
-    )
+    held_up = "held up, or failed as a consequence"
+    victims = Box(name_ranks(waiting), held_up, Part.WAITER, 1, False, count=len(waiting))
     return (cause, victims), (Arrow(1, 0, observed=False),)

@@ -1,6 +1,7 @@
 """Waits that end at a rank that is not there, or at a call from which none is missing."""
 
 from collections import Counter
+from dataclasses import replace
 
 from rankle.analysis.findings import phrases
 from rankle.analysis.findings.codes import Code, Section
@@ -49,42 +50,24 @@ def name_absence(root: Root) -> Fault:
         return _on_silent_nodes(root, ranks)
     if first.fate is Fate.UNSEEN:
         who = name_ranks(ranks) if ranks and not first.process else phrases.name(first)
-        return Fault(
-            WAITS_FOR_UNSEEN,
-            Verdict.INCONCLUSIVE,
-            Words(
-                f"the waits lead to {who}, which could not be looked at",
-                "capture that too: the gaps say how",
-            ),
-            certainty=Certainty.POSSIBLE,
-        )
+        headline = f"the waits lead to {who}, which could not be looked at"
+        words = Words(headline, "capture that too: the gaps say how")
+        return Fault(WAITS_FOR_UNSEEN, Verdict.INCONCLUSIVE, words, certainty=Certainty.POSSIBLE)
     if first.fate is Fate.NEVER_CAME:
         size, found = len(root.job.world), len(root.job.ranks)
+        advice = "make the number of processes that the launcher starts equal to the world size"
+        fact = f"the world size is {size}, but the job's hosts have only {found}"
+        doubt = "a rank that has already exited would leave the same picture"
+        words = Words(ranks_do(ranks, "was never launched") + waits, advice, [fact, doubt])
         return Fault(
-            RANK_NEVER_LAUNCHED,
-            Verdict.DEADLOCK,
-            Words(
-                ranks_do(ranks, "was never launched") + waits,
-                "make the number of processes that the launcher starts equal to the world size",
-                [
-                    f"the world size is {size}, but the job's hosts have only {found}",
-                    "a rank that has already exited would leave the same picture",
-                ],
-            ),
-            ranks,
-            certainty=Certainty.LIKELY,
+            RANK_NEVER_LAUNCHED, Verdict.DEADLOCK, words, ranks, certainty=Certainty.LIKELY
         )
     status = first.process.exit_status if first.process else None
-    return Fault(
-        RANK_EXITED,
-        Verdict.FAILURE if status else Verdict.DEADLOCK,
-        Words(
-            ranks_do(ranks, phrases.ending(status)) + waits,
-            "look in that rank's log for why it ended; no rank may leave before its last "
-            "collective",
-        ),
-        ranks,
+    words = Words(
+        ranks_do(ranks, phrases.ending(status)) + waits,
+        "look in that rank's log for why it ended; no rank may leave before its last collective",
     )
+    return Fault(RANK_EXITED, Verdict.FAILURE if status else Verdict.DEADLOCK, words, ranks)
 
 
 def _on_silent_nodes(root: Root, ranks: list[int]) -> Fault:
@@ -92,27 +75,16 @@ def _on_silent_nodes(root: Root, ranks: list[int]) -> Fault:
     room = len(silent) * max(Counter(each.host for each in job.ranks.values()).values(), default=0)
     is_suspect = root.waiting_ranks >= job.ranks.keys() and len(ranks) <= room
     who = "every rank that was seen waits for" if is_suspect else "the waits lead to"
-    return Fault(
-        NODE_SILENT,
-        Verdict.INCONCLUSIVE,
-        Words(
-            f"{who} {name_ranks(ranks)}, and {listed(silent, 3)} showed nothing",
-            "look at that node: the gaps say why it is silent",
-            ["a rank that was not seen may itself be waiting for another that was not"],
-        ),
-        ranks if is_suspect else (),
-        certainty=Certainty.POSSIBLE,
-        hosts=silent if is_suspect and len(job.hosts) > 1 else (),
-    )
+    headline = f"{who} {name_ranks(ranks)}, and {listed(silent, 3)} showed nothing"
+    doubt = "a rank that was not seen may itself be waiting for another that was not"
+    words = Words(headline, "look at that node: the gaps say why it is silent", [doubt])
+    fault = Fault(NODE_SILENT, Verdict.INCONCLUSIVE, words, certainty=Certainty.POSSIBLE)
+    hosts = silent if len(job.hosts) > 1 else ()
+    return replace(fault, culprits=ranks, hosts=hosts) if is_suspect else fault
 
 
 def name_unfinished(operation: str) -> Fault:
-    return Fault(
-        CALL_UNDER_WAY,
-        Verdict.INCONCLUSIVE,
-        Words(
-            f"`{operation}` has not finished, although no rank is seen to be missing from it",
-            "capture again in a minute; if nothing has moved, check the network between the ranks",
-        ),
-        certainty=Certainty.POSSIBLE,
-    )
+    headline = f"`{operation}` has not finished, although no rank is seen to be missing from it"
+    advice = "capture again in a minute; if nothing has moved, check the network between the ranks"
+    words = Words(headline, advice)
+    return Fault(CALL_UNDER_WAY, Verdict.INCONCLUSIVE, words, certainty=Certainty.POSSIBLE)

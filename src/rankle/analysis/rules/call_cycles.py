@@ -9,10 +9,11 @@ from rankle.analysis.findings.codes import Code, Section, Trait
 from rankle.analysis.findings.fault import Basis, Fault, Standing, Words
 from rankle.analysis.graph.nodes import Anyone, MatchNode, QueueNode
 from rankle.analysis.graph.roots import Root, ranks_of
+from rankle.analysis.grouping import grouped
 from rankle.analysis.job.actors import Actor
 from rankle.analysis.rules.divergence import branch_facts, hidden_advice, minority
 from rankle.model.report import Certainty, Verdict
-from rankle.model.threads import CallKind, Frame
+from rankle.model.threads import CallKind
 from rankle.model.wording import listed, name_ranks, ranks_do
 
 GROUP_ORDER = Code(
@@ -46,7 +47,7 @@ STORE_KEY_UNSET = Code(
     "A process outside the job may set it.",
 )
 
-
+UNREAD_PEERS = "the peers of these calls could not be read, so the cycle among them is unknown"
 _EXCHANGES = (CallKind.SEND, CallKind.RECEIVE)
 _ONE_ORDER = (
     "issue the collectives of overlapping groups in the same order on every rank, "
@@ -65,18 +66,15 @@ def is_between_ranks(root: Root) -> bool:
 def with_branches(root: Root, fault: Fault, otherwise: str | None = None) -> Fault:
     """Adds what the ranks' places in their code say. If that is nothing, `otherwise` is advice."""
     everyone = [actor for actor in (*root.actors, *root.victims) if actor.leads_rank]
-    sides: dict[Frame | None, list[Actor]] = defaultdict(list)
-    for actor in everyone if is_between_ranks(root) else ():
-        sides[actor.frame].append(actor)
+    sides = grouped((actor.frame, actor) for actor in everyone) if is_between_ranks(root) else {}
     ordered = sorted(sides.values(), key=len)
     for side in ordered[:-1]:
         ranks = [actor.rank or 0 for actor in side]
         if side[0] in root.actors and (facts := branch_facts(ranks, side[0], ordered[-1][0])):
             evidence = list(dict.fromkeys([*facts, *fault.words.evidence]))
-            words = Words(
-                fault.words.headline, hidden_advice(side[:1]) or fault.words.help, evidence
-            )
-            return replace(fault, words=words, spots=fault.spots or [(side[0], side[0].frame)])
+            advice = hidden_advice(side[:1]) or fault.words.help
+            words = Words(fault.words.headline, advice, evidence)
+            return replace(fault, words=words, spots=fault.spots or [side[0].spot])
     return fault.worded(help=otherwise)
 
 
@@ -101,19 +99,13 @@ def name_queue_cycle(root: Root) -> Fault | None:
     culprits = {queue.rank for queue in queues} | root.ranks | {*ahead, *others}
     is_inferred = not all(queue.queue.observed for queue in queues)
     _, escapes = escapes_of(root)
+    how = ranks_do(others, theirs) if others else f"{order}, in a ring of such waits"
+    doubt = "that each call holds up the next is inferred: they may be on separate CUDA streams"
+    facts = [f"{order}, and neither has finished", doubt * is_inferred]
     return Fault(
         GROUP_ORDER,
         Verdict.DEADLOCK if root.stuck else Verdict.STALL,
-        Words(
-            "ranks use their groups in different orders: "
-            + (ranks_do(others, theirs) if others else f"{order}, in a ring of such waits"),
-            _ONE_ORDER,
-            [
-                f"{order}, and neither has finished",
-                "that each call holds up the next is inferred: they may be on separate CUDA streams"
-                * is_inferred,
-            ],
-        ),
+        Words(f"ranks use their groups in different orders: {how}", _ONE_ORDER, facts),
         culprits,
         certainty=Certainty.LIKELY if root.stuck else Certainty.POSSIBLE,
         standing=Standing.SYMPTOM if is_inferred else Standing.CAUSE,
@@ -142,13 +134,13 @@ def _new_group(root: Root) -> Fault | None:
     if not makers:
         return None
     # Ranks outside the new group pass through the call, so its count shows who made it.
-    camps: dict[object, list[int]] = defaultdict(list)
+    sides: dict[object, list[int]] = defaultdict(list)
     for rank, process in root.job.ranks.items():
-        camps[process.groups_created].append(rank)
-    if len(camps) == 1:
-        camps.clear()
+        sides[process.groups_created].append(rank)
+    if len(sides) == 1:
+        sides.clear()
         for actor in root.actors:
-            camps[actor in makers and actor.call and actor.call.members].append(actor.rank or 0)
+            sides[actor in makers and actor.call and actor.call.members].append(actor.rank or 0)
     others = [actor for actor in root.actors if actor not in makers]
     calling = ranks_do((actor.rank or 0 for actor in makers), "calls `new_group`")
     if others and others[0].call:
@@ -157,19 +149,13 @@ def _new_group(root: Root) -> Fault | None:
         facts = branch_facts([actor.rank or 0 for actor in makers], makers[0], others[0])
     else:
         headline, facts = f"{calling}, but not for the same group", []
-    counts = {n: ranks for n, ranks in camps.items() if type(n) is int}
+    counts = {n: ranks for n, ranks in sides.items() if type(n) is int}
     facts += [ranks_do(r, f"has a `new_group` count of {n - 1}") for n, r in counts.items()]
-    return Fault(
-        NEW_GROUP_MISMATCH,
-        Verdict.DEADLOCK,
-        Words(
-            headline,
-            "call `new_group` on every rank, members or not, with the same ranks and in the same "
-            "order",
-            facts,
-        ),
-        minority(list(camps.values())) or root.ranks,
+    advice = (
+        "call `new_group` on every rank, members or not, with the same ranks and in the same order"
     )
+    culprits = minority(sides.values()) or root.ranks
+    return Fault(NEW_GROUP_MISMATCH, Verdict.DEADLOCK, Words(headline, advice, facts), culprits)
 
 
 def _exchanges(root: Root) -> Fault | None:
@@ -185,63 +171,39 @@ def _exchanges(root: Root) -> Fault | None:
     unread = any(a.call and a.call.peer is None and not a.call.any_source for a in exchanging)
     if unread and len(root.ranks) > 2:
         headline = f"{ranks_do(ranks, 'waits to send or receive')}, and every rank is blocked"
-        facts = ["the peers of these calls could not be read, so the cycle among them is unknown"]
-        return Fault(SEND_RECEIVE_CYCLE, Verdict.DEADLOCK, Words(headline, advice, facts))
+        return Fault(SEND_RECEIVE_CYCLE, Verdict.DEADLOCK, Words(headline, advice, [UNREAD_PEERS]))
     if len(exchanging) == len(root.actors) > 1:
         operations = sorted({f"`{actor.call.operation}`" for actor in exchanging if actor.call})
         headline = f"{name_ranks(ranks)} wait for each other in {listed(operations)}"
         return Fault(SEND_RECEIVE_CYCLE, Verdict.DEADLOCK, Words(headline, advice), root.ranks)
     vague = any(isinstance(node, Anyone) and len(node.ranks) > 1 for node in root.nodes)
-    first = exchanging[0]
-    return Fault(
-        SEND_RECEIVE_CYCLE if vague and len(ranks) > 1 else UNMATCHED_SEND_RECEIVE,
-        Verdict.DEADLOCK,
-        Words(
-            f"{phrases.name(first)} {phrases.doing(first, root.graph)}, and every rank that could "
-            "answer is blocked",
-            advice,
-        ),
-        ranks if vague else root.ranks,
-        spots=[(actor, actor.frame) for actor in exchanging],
-    )
+    code = SEND_RECEIVE_CYCLE if vague and len(ranks) > 1 else UNMATCHED_SEND_RECEIVE
+    waits = phrases.sentence(exchanging[0], root.graph)
+    words = Words(f"{waits}, and every rank that could answer is blocked", advice)
+    spots = [actor.spot for actor in exchanging]
+    return Fault(code, Verdict.DEADLOCK, words, ranks if vague else root.ranks, spots=spots)
 
 
 def _store(root: Root) -> Fault | None:
     askers = _in_calls(root, CallKind.STORE)
     if not askers or len(_in_calls(root, *CallKind)) < len(root.actors):
         return None
-    return Fault(
-        STORE_KEY_UNSET,
-        Verdict.DEADLOCK,
-        Words(
-            (
-                ranks_do({actor.rank or 0 for actor in askers}, "waits for a key in the store")
-                + ", and every rank that could set it is blocked"
-            ),
-            "set the key before the collective that its readers have yet to reach, and check its "
-            "name",
-        ),
-        root.ranks,
-        spots=[(actor, actor.frame) for actor in askers],
+    waits = ranks_do({actor.rank or 0 for actor in askers}, "waits for a key in the store")
+    advice = (
+        "set the key before the collective that its readers have yet to reach, and check its name"
     )
+    words = Words(f"{waits}, and every rank that could set it is blocked", advice)
+    spots = [actor.spot for actor in askers]
+    return Fault(STORE_KEY_UNSET, Verdict.DEADLOCK, words, root.ranks, spots=spots)
 
 
 def _groups(root: Root) -> Fault | None:
-    meetings = sorted((n for n in root.nodes if isinstance(n, MatchNode)), key=lambda m: m.present)
-    if len({meeting.group for meeting in meetings}) < 2:
+    if len({node.group for node in root.matches}) < 2:
         return None
-    parts = [
-        ranks_do(
-            m.present,
-            f"is in `{m.operation}` on "
-            f"{m.match.channel.title or phrases.group_name(m.group, member)}",
-        )
-        for m in meetings
-        for member in [root.job.ranks.get(min(m.present, default=-1))]
-    ]
-    return Fault(
-        GROUP_ORDER,
-        Verdict.DEADLOCK,
-        Words(f"ranks use their groups in different orders: {listed(parts, 3)}", _ONE_ORDER),
-        root.ranks,
-    )
+    parts = []
+    for node in root.matches:
+        member = root.job.ranks.get(min(node.present, default=-1))
+        group = node.match.channel.title or phrases.group_name(node.group, member)
+        parts.append(ranks_do(node.present, f"is in `{node.operation}` on {group}"))
+    words = Words(f"ranks use their groups in different orders: {listed(parts, 3)}", _ONE_ORDER)
+    return Fault(GROUP_ORDER, Verdict.DEADLOCK, words, root.ranks)

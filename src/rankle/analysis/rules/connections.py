@@ -17,7 +17,6 @@ WRONG_INTERFACE = Code(
 )
 PEER_UNREACHABLE = WRONG_INTERFACE.also("peer-unreachable")
 
-
 SET_INTERFACE = (
     "set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to an interface that the other hosts can reach "
     "(`ip -br addr`), and check what `getent hosts $(hostname)` gives"

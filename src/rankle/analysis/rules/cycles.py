@@ -2,14 +2,13 @@
 
 from rankle.analysis.findings import phrases
 from rankle.analysis.findings.codes import Code, Section, Trait
-from rankle.analysis.findings.fault import Fault, Words
+from rankle.analysis.findings.fault import Fault, deadlock
 from rankle.analysis.graph.roots import Root
 from rankle.analysis.job.actors import Actor
 from rankle.analysis.rules.call_cycles import name_call_cycle
 from rankle.analysis.rules.sinks import NOBODY_TO_WAKE
 from rankle.knowledge import cpython
 from rankle.knowledge.framework import any_at
-from rankle.model.report import Verdict
 from rankle.model.threads import Gil, WaitKind
 from rankle.model.wording import listed, name_ranks
 
@@ -64,34 +63,18 @@ WAIT_CYCLE = Code(
     "Which thread will set an event or write to a socket is inferred.",
 )
 
-
 _LOCKS = (WaitKind.LOCK, WaitKind.MUTEX, WaitKind.FILE_LOCK)
 
 
 def name_cycle(root: Root) -> Fault:
-    for rule in (
-        _gil,
-        _full_pipe,
-        _lock_across_call,
-        _locks,
-        name_call_cycle,
-        _pool,
-        _never_woken,
-        _at_exit,
-    ):
+    over_resources = _gil, _full_pipe, _lock_across_call, _locks
+    for rule in (*over_resources, name_call_cycle, _pool, _never_woken, _at_exit):
         if fault := rule(root):
             return fault
     first = min(root.actors, key=lambda actor: actor.wait_kind in (WaitKind.JOIN, WaitKind.CHILD))
-    return _deadlock(
-        root,
-        WAIT_CYCLE,
-        f"{phrases.name(first)} {phrases.doing(first, root.graph)}, and the waits lead back to it",
-        "break the cycle: one of these waits must move after the step that the next one needs",
-    )
-
-
-def _deadlock(root: Root, code: Code, headline: str, advice: str, *facts: str) -> Fault:
-    return Fault(code, Verdict.DEADLOCK, Words(headline, advice, facts), root.ranks)
+    headline = f"{phrases.sentence(first, root.graph)}, and the waits lead back to it"
+    advice = "break the cycle: one of these waits must move after the step that the next one needs"
+    return deadlock(root, WAIT_CYCLE, headline, advice)
 
 
 def _waiting_for(root: Root, *kinds: WaitKind) -> list[Actor]:
@@ -130,24 +113,20 @@ def _gil(root: Root) -> Fault | None:
         )
     guessed = holder.wait_kind in (WaitKind.NATIVE, WaitKind.SPIN)
     facts = ["what should end the holder's wait is not recorded; no other thread can run"] * guessed
-    first = [(holder, holder.frame)]
-    return Fault(
-        GIL_DEADLOCK, Verdict.DEADLOCK, Words(headline, advice, facts), root.ranks, spots=first
-    )
+    return deadlock(root, GIL_DEADLOCK, headline, advice, *facts, spot=holder.spot)
 
 
 def _full_pipe(root: Root) -> Fault | None:
     for writer in _waiting_for(root, WaitKind.PIPE_WRITE):
         readers = sorted(_holders(root, writer), key=lambda a: a.process is writer.process)
         if readers:
-            return _deadlock(
-                root,
-                FULL_PIPE,
-                f"{phrases.name(writer)} is blocked on a full pipe that "
-                f"{phrases.name(readers[0])} does not read",
+            who, reader = phrases.name(writer), phrases.name(readers[0])
+            headline = f"{who} is blocked on a full pipe that {reader} does not read"
+            advice = (
                 "read the pipe or queue before you wait: use `communicate()` or `subprocess.run`, "
-                "drain a queue before `join()`, or send the output to a file",
+                "drain a queue before `join()`, or send the output to a file"
             )
+            return deadlock(root, FULL_PIPE, headline, advice)
     return None
 
 
@@ -157,19 +136,12 @@ def _lock_across_call(root: Root) -> Fault | None:
             if (call := holder.blocked_call) and (wait := waiter.thread.wait):
                 on_file = wait.kind is WaitKind.FILE_LOCK
                 lock = f"the lock on {wait.what}" if on_file else wait.what
-                blocked = {a.rank or 0 for a in _waiting_for(root, wait.kind)}
-                return Fault(
-                    FILE_LOCK_ACROSS_COLLECTIVE if on_file else LOCK_ACROSS_COLLECTIVE,
-                    Verdict.DEADLOCK,
-                    Words(
-                        f"{phrases.name(holder)} holds {lock} across `{call.operation}`, which "
-                        f"{name_ranks(blocked)} cannot reach without that lock",
-                        "release the lock before the call",
-                        _taken_facts(root),
-                    ),
-                    root.ranks,
-                    spots=[(holder, holder.frame)],
-                )
+                code = FILE_LOCK_ACROSS_COLLECTIVE if on_file else LOCK_ACROSS_COLLECTIVE
+                blocked = name_ranks(a.rank or 0 for a in _waiting_for(root, wait.kind))
+                holds = f"{phrases.name(holder)} holds {lock} across `{call.operation}`"
+                headline = f"{holds}, which {blocked} cannot reach without that lock"
+                advice = "release the lock before the call"
+                return deadlock(root, code, headline, advice, *_taken_facts(root), spot=holder.spot)
     return None
 
 
@@ -180,19 +152,17 @@ def _locks(root: Root) -> Fault | None:
     facts, first = _taken_facts(root), waiters[0]
     locks = list(dict.fromkeys(a.thread.wait.what for a in waiters if a.thread.wait))
     if _holders(root, first) == [first]:
-        return _deadlock(
-            root,
-            SELF_DEADLOCK,
-            f"{phrases.name(first)} waits for {locks[0]}, which it already holds",
+        headline = f"{phrases.name(first)} waits for {locks[0]}, which it already holds"
+        advice = (
             "release the lock before this call, or make it reentrant (`threading.RLock`); "
-            "a finalizer or a signal handler must take no lock",
-            *facts,
+            "a finalizer or a signal handler must take no lock"
         )
+        return deadlock(root, SELF_DEADLOCK, headline, advice, *facts)
     if len(waiters) < len(root.actors):
         holder = next(iter(_holders(root, first)), first)
         doing = phrases.doing(holder, root.graph)
         headline = f"{phrases.name(first)} waits for {locks[0]}, whose holder {doing}"
-        return _deadlock(root, WAIT_UNDER_LOCK, headline, "release the lock first", *facts)
+        return deadlock(root, WAIT_UNDER_LOCK, headline, "release the lock first", *facts)
     one_process = len({id(actor.process) for actor in waiters}) == 1
     names = [
         (phrases.thread_name(actor) if one_process else phrases.name(actor))
@@ -201,7 +171,7 @@ def _locks(root: Root) -> Fault | None:
     ]
     where = f"in {phrases.process_name(first.process)}, " if one_process else ""
     headline = f"{where}{listed(names, 3)} take {listed(locks, 3)} in opposite orders"
-    return _deadlock(root, LOCK_ORDER, headline, "take these locks in one order everywhere", *facts)
+    return deadlock(root, LOCK_ORDER, headline, "take these locks in one order everywhere", *facts)
 
 
 def _pool(root: Root) -> Fault | None:
@@ -209,17 +179,10 @@ def _pool(root: Root) -> Fault | None:
     if len(waiters) < len(root.actors):
         return None
     task = next((a for a in waiters if not a.is_main), waiters[0])
-    return Fault(
-        POOL_STARVED,
-        Verdict.DEADLOCK,
-        Words(
-            f"{phrases.name(task)} waits for another task of its pool, and no worker is free to "
-            "run it",
-            "never wait inside a task for a task of the same pool; use a second pool",
-        ),
-        root.ranks,
-        spots=[(task, task.frame)],
-    )
+    who = phrases.name(task)
+    headline = f"{who} waits for another task of its pool, and no worker is free to run it"
+    advice = "never wait inside a task for a task of the same pool; use a second pool"
+    return deadlock(root, POOL_STARVED, headline, advice, spot=task.spot)
 
 
 def _never_woken(root: Root) -> Fault | None:
@@ -227,19 +190,13 @@ def _never_woken(root: Root) -> Fault | None:
     if not (sleepers and joiners) or len(sleepers) + len(joiners) < len(root.actors):
         return None
     first = sleepers[0]
-    frame = first.frame or first.native_frame
-    return Fault(
-        NOBODY_TO_WAKE,
-        Verdict.DEADLOCK,
-        Words(
-            f"{phrases.name(first)} {phrases.doing(first, root.graph)}, and the only thread that "
-            "could wake it is waiting for it to finish",
-            "the wake-up was lost or never sent: test the condition under its lock, in a loop, "
-            "and signal the thread before joining it",
-        ),
-        root.ranks,
-        spots=[(first, frame)],
+    waits, frame = phrases.sentence(first, root.graph), first.frame or first.native_frame
+    headline = f"{waits}, and the only thread that could wake it is waiting for it to finish"
+    advice = (
+        "the wake-up was lost or never sent: test the condition under its lock, in a loop, "
+        "and signal the thread before joining it"
     )
+    return deadlock(root, NOBODY_TO_WAKE, headline, advice, spot=(first, frame))
 
 
 def _at_exit(root: Root) -> Fault | None:
@@ -248,11 +205,10 @@ def _at_exit(root: Root) -> Fault | None:
     wait = staying[0].thread.wait if staying else None
     if not (leaving and wait) or len(leaving) + len(staying) < len(root.actors):
         return None
-    thread = phrases.name(staying[0], beside=leaving[0])
-    return _deadlock(
-        root,
-        THREAD_BLOCKS_EXIT,
-        f"{phrases.name(leaving[0])} has reached its end and cannot exit, "
-        f"because {thread} still {phrases.waiting(staying[0], wait)}",
-        "tell that thread to stop on every path out of the program, or start it with `daemon=True`",
+    who, thread = phrases.name(leaving[0]), phrases.name(staying[0], beside=leaving[0])
+    waits = phrases.waiting(staying[0], wait)
+    headline = f"{who} has reached its end and cannot exit, because {thread} still {waits}"
+    advice = (
+        "tell that thread to stop on every path out of the program, or start it with `daemon=True`"
     )
+    return deadlock(root, THREAD_BLOCKS_EXIT, headline, advice)

@@ -1,6 +1,6 @@
 """Where in the user's code two ranks parted ways, and what that says."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rankle.analysis.findings import phrases
@@ -72,15 +72,11 @@ def branch_facts(ranks: Iterable[int], actor: Actor, other: Actor) -> list[str]:
     fork = fork_between(actor, other)
     # Off the point where the two part, most branches have nothing to do with their parting.
     parting = fork.mine if fork else next(iter(beyond(actor, other)), None)
-    telling = [frame for frame in own if tests_rank(frame) or frame is parting]
+    telling = [f for f in own if catalog.TESTS_RANK.search(f.guard or "") or f is parting]
     return [
         f"{ranks_do(ranks, 'is')} under `{frame.guard}`, at {phrases.position(frame)}"
         for frame in telling[:2]
     ]
-
-
-def tests_rank(frame: Frame) -> bool:
-    return catalog.TESTS_RANK.search(frame.guard or "") is not None
 
 
 def hidden_advice(actors: Iterable[Actor | None]) -> str | None:
@@ -89,8 +85,8 @@ def hidden_advice(actors: Iterable[Actor | None]) -> str | None:
     return next((hidden.advice for hidden in found if hidden), None)
 
 
-def minority(sides: Sequence[Iterable[int]]) -> list[int]:
-    """Everyone outside the largest camp; everyone at all if there is no one largest."""
-    sized = sorted((list(camp) for camp in sides), key=len, reverse=True)
+def minority(sides: Iterable[Iterable[int]]) -> list[int]:
+    """Everyone outside the largest side; everyone at all if there is no one largest."""
+    sized = sorted((list(side) for side in sides), key=len, reverse=True)
     tie = len(sized) > 1 and len(sized[0]) == len(sized[1])
-    return sorted(rank for camp in sized[0 if tie else 1 :] for rank in camp)
+    return sorted(rank for side in sized[0 if tie else 1 :] for rank in side)

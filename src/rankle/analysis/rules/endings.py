@@ -58,7 +58,6 @@ EXIT_STATUS = Code(
     traits=Trait.NO_CAUSE | Trait.BARE_STATUS,
 )
 
-
 _FRAMES_SHOWN = 6
 _QUOTED = 24
 
@@ -78,7 +77,7 @@ def name_ending(job: Job, origins: Sequence[Process], victims: Sequence[Process]
     certainty, frames = Certainty.PROVEN, list[Frame | None]()
     if crash := ending.crash:
         code, phrase, advice, facts = _crash(crash)
-        python = crash.python or _main_stack(first)
+        python = crash.python or (first.threads[0].python if first.threads else ending.last_seen)
         frames = [catalog.own_frame(python), faulting_frame(crash)]
         if not crash.python:
             frames.reverse()
@@ -119,10 +118,6 @@ def name_ending(job: Job, origins: Sequence[Process], victims: Sequence[Process]
     )
 
 
-def _main_stack(process: Process) -> tuple[Frame, ...]:
-    return process.threads[0].python if process.threads else ending_of(process).last_seen
-
-
 def place_of(processes: Sequence[Process], frame: Frame) -> Place:
     return structs.replace(phrases.called_at(frame, ranks_in(processes)), rank=processes[0].rank)
 
@@ -152,9 +147,7 @@ def _crash(crash: Crash) -> tuple[Code, str, str, list[str]]:
         advice = "stop and join that thread before exit; call `destroy_process_group()` at the end"
         return ABORT_AT_EXIT, phrase, advice, [*facts, "`take_gil` here is no deadlock"]
     if crash.exception_type:
-        thrown = (
-            f"{crash.exception_type}: {crash.message}" if crash.message else crash.exception_type
-        )
+        thrown = crash.exception_type + (f": {crash.message}" if crash.message else "")
         phrase = f"has aborted on an uncaught `{thrown}`" + (function and f", thrown in {function}")
         advice = "fix the condition that throws; an exception must not leave a thread's function"
         return UNCAUGHT_CPP_EXCEPTION, phrase, advice, facts
@@ -176,14 +169,10 @@ def _silent_end(process: Process) -> tuple[Code, str, str, list[str]]:
     if status is not None and status > 0:
         return EXIT_STATUS, phrase, "look at that rank's last output", facts
     if status not in (None, -signal.SIGKILL):
-        crashed = -status in glibc.FATAL_SIGNALS
-        advice = (
-            "a core dump, or `rankle run` with its library, gives the stack"
-            if crashed
-            else "find out who sent that"
-        )
-        phrase = f"has crashed with {phrases.signal_name(-status)}" if crashed else phrase
-        return CRASH if crashed else KILLED, phrase, advice, facts
+        if -status not in glibc.FATAL_SIGNALS:
+            return KILLED, phrase, "find out who sent that", facts
+        advice = "a core dump, or `rankle run` with its library, gives the stack"
+        return CRASH, f"has crashed with {phrases.signal_name(-status)}", advice, facts
     if ending.out_of_memory:
         facts.insert(0, "the kernel's out-of-memory killer struck on its host at that time")
         advice = "use less host memory (smaller batches, fewer loader workers), or ask for more"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from rankle.analysis.findings import phrases
 from rankle.analysis.findings.codes import Code, Section, Trait
 from rankle.analysis.findings.fault import Fault, Words
-from rankle.analysis.graph.roots import Root
+from rankle.analysis.graph.roots import Root, ranks_of
 from rankle.analysis.job.actors import Actor
 from rankle.analysis.rules.endings import UNCAUGHT_EXCEPTION
 from rankle.knowledge import catalog
@@ -19,7 +19,6 @@ SWALLOWED_EXCEPTION = Code(
     "Let the exception end the job.",
     "The handler may be unrelated to the hang.",
 )
-
 
 # Programs use these to steer, not to report trouble.
 _ROUTINE = (
@@ -57,25 +56,13 @@ def with_exception(root: Root, fault: Fault) -> Fault:
     # Code that runs inside a handler, such as a fallback or a retry, may be quite in order.
     if fault.verdict is Verdict.STALL and first.wait_kind is None and not raised.uncaught:
         return fault.worded(after=[fact])
-    ranks = {actor.rank for actor in actors if actor.rank is not None}
-    phrase = f"has {verb} {phrases.exception(raised)}"
-    subject = (
-        ranks_do(ranks, phrase) if first.leads_rank and ranks else f"{phrases.name(first)} {phrase}"
-    )
-    now = (
-        f"waits in `{call.operation}`"
-        if (call := first.blocked_call)
-        else phrases.doing(first, root.graph)
-    )
-    return Fault(
-        UNCAUGHT_EXCEPTION if raised.uncaught else SWALLOWED_EXCEPTION,
-        Verdict.FAILURE if raised.uncaught else fault.verdict,
-        Words(
-            f"{subject}, and {'it' if len(ranks) < 2 else 'each'} now {now}",
-            "fix what raised; and when one rank fails, let the exception end the whole job",
-            [fact],
-        ),
-        ranks,
-        spots=[(actor, origin) for actor in actors if origin],
-        certainty=Certainty.LIKELY,
-    )
+    ranks, phrase = ranks_of(actors), f"has {verb} {phrases.exception(raised)}"
+    is_rank, call = first.leads_rank and ranks, first.blocked_call
+    subject = ranks_do(ranks, phrase) if is_rank else f"{phrases.name(first)} {phrase}"
+    now = f"waits in `{call.operation}`" if call else phrases.doing(first, root.graph)
+    advice = "fix what raised; and when one rank fails, let the exception end the whole job"
+    words = Words(f"{subject}, and {'it' if len(ranks) < 2 else 'each'} now {now}", advice, [fact])
+    code = UNCAUGHT_EXCEPTION if raised.uncaught else SWALLOWED_EXCEPTION
+    verdict = Verdict.FAILURE if raised.uncaught else fault.verdict
+    spots = [(actor, origin) for actor in actors if origin]
+    return Fault(code, verdict, words, ranks, spots=spots, certainty=Certainty.LIKELY)

@@ -11,6 +11,7 @@ from rankle.analysis.findings.fault import Basis, Fault, Standing, Words
 from rankle.analysis.job.index import Job
 from rankle.analysis.rules.absences import RANK_EXITED
 from rankle.analysis.rules.endings import (
+    EXIT_STATUS,
     consequences,
     ending_of,
     faulting_frame,
@@ -25,13 +26,7 @@ from rankle.model.report import Certainty, Verdict
 from rankle.model.snapshot import Process, Role, State
 from rankle.model.wording import name_ranks
 
-JOB_FAILED = Code(
-    "job-failed",
-    Section.ENDED,
-    "A rank or the command ended, and left no stack.",
-    "Read its last output.",
-    traits=Trait.NO_CAUSE | Trait.BARE_STATUS,
-)
+JOB_FAILED = EXIT_STATUS.also("job-failed")
 TIMED_OUT = Code(
     "timed-out",
     Section.UNKNOWN,
@@ -41,7 +36,6 @@ TIMED_OUT = Code(
 )
 PEER_LOST = TIMED_OUT.also("peer-lost", Trait.NO_CAUSE)
 TOLD_TO_STOP = TIMED_OUT.also("told-to-stop", Trait.NO_CAUSE)
-
 
 _TEARDOWN = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP, -signal.SIGKILL, -signal.SIGPIPE)
 
@@ -55,9 +49,8 @@ def failures(job: Job) -> list[Fault]:
     may_be_caught = first.certainty is not Certainty.PROVEN and not job.was_searched_for
 
     def explains(other: Fault) -> bool:
-        is_apart = other.verdict is Verdict.DEADLOCK and set(other.culprits).isdisjoint(
-            first.culprits
-        )
+        blames_others = set(other.culprits).isdisjoint(first.culprits)
+        is_apart = other.verdict is Verdict.DEADLOCK and blames_others
         return other.basis in (Basis.WAITS, Basis.LINKS) and not (may_be_caught and is_apart)
 
     return [replace(first, explains=explains), *found[1:]]
@@ -75,11 +68,8 @@ def _failures(job: Job) -> list[Fault]:
     origins: dict[Hashable, list[Process]] = defaultdict(list)
     victims, firsts = [], _first_to_be_ended(failed)
     for process in failed:
-        if (
-            symptom_of(process)
-            or _followed_a_time_out(job, process)
-            or (_was_torn_down(process) and id(process) not in firsts)
-        ):
+        was_ended = _was_torn_down(process) and id(process) not in firsts
+        if symptom_of(process) or _followed_a_time_out(job, process) or was_ended:
             victims.append(process)
         else:
             origins[_signature(process)].append(process)
@@ -103,14 +93,12 @@ def _may_have_gone_on(process: Process) -> bool:
 
 
 def _is_bare_status(process: Process) -> bool:
-    ending = ending_of(process)
-    return not ending.is_explained and (process.exit_status or 0) > 0
+    return not ending_of(process).is_explained and (process.exit_status or 0) > 0
 
 
 def _has_failed(process: Process) -> bool:
     ending = process.ending
-    signs = ending and (ending.is_explained or ending.unannounced)
-    return ending is not None and bool(signs or process.exit_status)
+    return bool(ending and (ending.is_explained or ending.unannounced or process.exit_status))
 
 
 def _in_order(failed: list[Process]) -> list[Process]:
@@ -186,34 +174,25 @@ def _signature(process: Process) -> Hashable:
 def _without_origin(job: Job, victims: Sequence[Process]) -> Fault:
     """Every error that was seen is about some other rank."""
     lost = any(symptom_of(each) is Symptom.PEER_LOST for each in victims)
-    timed_out = any(symptom_of(each) is Symptom.TIMED_OUT for each in victims)
-    left = [
-        process
-        for process in job.ranks.values()
-        if process.state is State.EXITED and process.exit_status == 0
-    ]
+    timed_out = [each for each in victims if symptom_of(each) is Symptom.TIMED_OUT]
+    left = [p for p in job.ranks.values() if p.state is State.EXITED and p.exit_status == 0]
     origins = left if lost and not timed_out else []
     complaining = [each for each in victims if symptom_of(each)] or list(victims)
     frames = [(each, raised.frames) for each in complaining if (raised := ending_of(each).raised)]
-    places = [
-        place_of([p], frame) for p, stack in frames[:2] if (frame := catalog.own_frame(stack))
-    ]
+    own = ((process, catalog.own_frame(stack)) for process, stack in frames[:2])
     if origins:
         needing = name_ranks(ranks_in(complaining))
         code, headline = RANK_EXITED, subject_of(origins, f"has exited normally, before {needing}")
         advice = "give every rank the same number of steps and collectives before it exits"
     elif timed_out:
-        waiters = [each for each in victims if symptom_of(each) is Symptom.TIMED_OUT]
-        code, headline = TIMED_OUT, subject_of(waiters, "has timed out, waiting for another rank")
+        code, headline = TIMED_OUT, subject_of(timed_out, "has timed out, waiting for another rank")
         advice = "a rank that times out is a waiter; catch the hang with `rankle run` or `attach`"
     elif lost:
         code, headline = PEER_LOST, subject_of(complaining, "has lost the connection to a peer")
         advice = "the cause is on that peer: find the first error or exit in the other ranks' logs"
     else:
-        code, headline = (
-            TOLD_TO_STOP,
-            subject_of(complaining, phrases.ending(victims[0].exit_status)),
-        )
+        ended = phrases.ending(victims[0].exit_status)
+        code, headline = TOLD_TO_STOP, subject_of(complaining, ended)
         advice = "find out who ended the job: the scheduler's log is the place to start"
     return Fault(
         code,
@@ -224,5 +203,5 @@ def _without_origin(job: Job, victims: Sequence[Process]) -> Fault:
         standing=Standing.CAUSE if origins else Standing.VICTIM,
         basis=Basis.ENDINGS,
         waiting=ranks_in(victims),
-        places=places,
+        places=[place_of([process], frame) for process, frame in own if frame],
     )

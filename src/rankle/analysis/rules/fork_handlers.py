@@ -25,7 +25,6 @@ FORK_HANDLER = Code(
     traits=Trait.ONE_STACK,
 )
 
-
 _RUNS_PYTHON_HANDLERS = re.compile(r"^(PyOS_(Before|After)Fork|run_at_forkers|os_fork)")
 _CALLS_FORK = re.compile(r"\bos\.fork(pty)?\(\)\s*(:|#|$|[=!]=\s*0\s*:)")
 _FORKING_SITES = (cpython.FORKS, site("subprocess.py", "_execute_child"), site("pty.py", "fork"))
@@ -55,11 +54,8 @@ def name_fork_handler(root: Root) -> Fault | None:
     """The handler may be the root, or wait for a thread of its own process that is."""
     if any(actor.halted for actor in root.actors):
         return None
-    neighbours = [
-        victim
-        for victim in root.victims
-        if not root.is_cycle and any(victim.process is each.process for each in root.actors)
-    ]
+    victims = () if root.is_cycle else root.victims
+    neighbours = [v for v in victims if any(v.process is each.process for each in root.actors)]
     for actor in (*root.actors, *neighbours):
         if _is_blocked(actor) and (handler := _handler_of(actor.thread)):
             return _explain(root, actor, handler)
@@ -109,9 +105,8 @@ def _explain(root: Root, actor: Actor, handler: _Handler) -> Fault:
     headline += f", under {sanitizer}" if in_runtime else ""
     if actor not in root.actors and not handler.is_blas:
         blocker = next(each for each in root.actors if each.process is actor.process)
-        headline += (
-            f", behind {phrases.thread_name(blocker)}, which {phrases.doing(blocker, root.graph)}"
-        )
+        doing = phrases.doing(blocker, root.graph)
+        headline += f", behind {phrases.thread_name(blocker)}, which {doing}"
     facts = list(import_chain(thread.python))
     if in_runtime:
         facts.append("the sanitizer holds its own locks across a fork, and the handler needs one")
@@ -119,16 +114,12 @@ def _explain(root: Root, actor: Actor, handler: _Handler) -> Fault:
         facts.append("a fork copies locks as they are, but only the thread that called it")
     facts.append(f"every fork runs the handlers registered with `{handler.registered_with}`")
     # The line that forked comes before the handler, unless that is the user's too.
-    places = [(actor, frame) for frame in (actor.frame, handler.frame) if frame]
-    places += [(actor, f) for f in thread.python if _forks(f) and phrases.is_users(f)][:1]
-    return Fault(
-        FORK_HANDLER,
-        Verdict.DEADLOCK if is_deadlock else Verdict.STALL,
-        Words(headline, _advice(root, actor, handler, in_runtime=in_runtime), facts),
-        root.ranks,
-        spots=places,
-        certainty=Certainty.PROVEN if root.stuck and not is_dump else Certainty.LIKELY,
-    )
+    spots = [(actor, frame) for frame in (actor.frame, handler.frame) if frame]
+    spots += [(actor, f) for f in thread.python if _forks(f) and phrases.is_users(f)][:1]
+    words = Words(headline, _advice(root, actor, handler, in_runtime=in_runtime), facts)
+    verdict = Verdict.DEADLOCK if is_deadlock else Verdict.STALL
+    certainty = Certainty.PROVEN if root.stuck and not is_dump else Certainty.LIKELY
+    return Fault(FORK_HANDLER, verdict, words, root.ranks, spots=spots, certainty=certainty)
 
 
 def _advice(root: Root, actor: Actor, handler: _Handler, *, in_runtime: bool) -> str:

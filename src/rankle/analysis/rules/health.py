@@ -14,9 +14,8 @@ def sign_of_health(root: Root) -> str | None:
     node = root.nodes[0]
     if root.stuck or isinstance(node, Absentee):
         return None
-    if any(
-        a.halted or any_at(a.thread.python, *catalog.known().launcher_waits) for a in root.actors
-    ):
+    launcher_waits = catalog.known().launcher_waits
+    if any(a.halted or any_at(a.thread.python, *launcher_waits) for a in root.actors):
         return None
     if _is_starting_up(root):
         return "ranks are still importing their libraries, and the others wait for them to join"
@@ -38,7 +37,7 @@ def _is_starting_up(root: Root) -> bool:
     calls = {call.kind for call in (actor.blocked_call for actor in root.victims) if call}
     threads = [actor.thread for actor in root.actors]
     importing = all(t.wait is None and cpython.is_importing_library(t.python) for t in threads)
-    # One look can catch a rank in a long native step of an import that its peers show to go on.
+    # One capture can catch a rank in a long native step of an import that its peers show to go on.
     moving = any(thread.motion in (Motion.MOVING, Motion.LOOPING) for thread in threads)
     return calls == {CallKind.RENDEZVOUS} and importing and moving
 

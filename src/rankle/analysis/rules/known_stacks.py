@@ -30,18 +30,14 @@ def _finalizer(root: Root, actor: Actor) -> Fault | None:
     same_code = {frame.file for frame in above} & {frame.file for frame in below[:3]}
     if (below and not same_code) or actor.wait_kind not in (None, WaitKind.LOCK):
         return None
-    return Fault(
-        SELF_DEADLOCK,
-        Verdict.DEADLOCK,
-        Words(
-            f"{phrases.name(actor)} is blocked in a finalizer (`__del__`), probably on a lock that "
-            "the code which it interrupted holds",
-            "have the finalizer queue its work without taking a lock, and do that work elsewhere",
-            [f"the finalizer interrupted {phrases.position(frame)}" for frame in below[:1]],
-        ),
-        root.ranks,
-        certainty=Certainty.LIKELY if actor.wait_kind else Certainty.POSSIBLE,
+    words = Words(
+        f"{phrases.name(actor)} is blocked in a finalizer (`__del__`), probably on a lock that "
+        "the code which it interrupted holds",
+        "have the finalizer queue its work without taking a lock, and do that work elsewhere",
+        [f"the finalizer interrupted {phrases.position(frame)}" for frame in below[:1]],
     )
+    certainty = Certainty.LIKELY if actor.wait_kind else Certainty.POSSIBLE
+    return Fault(SELF_DEADLOCK, Verdict.DEADLOCK, words, root.ranks, certainty=certainty)
 
 
 def _forked_child(root: Root, actor: Actor) -> Fault | None:
@@ -54,15 +50,8 @@ def _forked_child(root: Root, actor: Actor) -> Fault | None:
     on_team = actor.wait_kind is WaitKind.NATIVE and any_named(thread.native[:8], glibc.OPENMP)
     if not (alone and (on_lock or (on_team and (forked or thread.tid > 0)))):
         return None
-    return Fault(
-        FORK_INHERITED_LOCK,
-        Verdict.DEADLOCK,
-        Words(
-            f"{phrases.name(actor)} waits for a lock or a thread pool that a `fork` has left "
-            "behind",
-            FORK_ADVICE,
-            ["the dump shows no other thread that could end the wait"],
-        ),
-        root.ranks,
-        certainty=Certainty.LIKELY if forked else Certainty.POSSIBLE,
-    )
+    who = phrases.name(actor)
+    headline = f"{who} waits for a lock or a thread pool that a `fork` has left behind"
+    words = Words(headline, FORK_ADVICE, ["the dump shows no other thread that could end the wait"])
+    certainty = Certainty.LIKELY if forked else Certainty.POSSIBLE
+    return Fault(FORK_INHERITED_LOCK, Verdict.DEADLOCK, words, root.ranks, certainty=certainty)

@@ -63,7 +63,7 @@ def disagreement(mismatch: Mismatch, world: Mapping[int, int]) -> Disagreement:
         headline += " (numbered within their group)"
         return Disagreement(CODES[aspect], headline, _ADVICE[aspect], caveat)
     everyone = [rank for ranks in sides.values() for rank in ranks]
-    culprits = minority(list(sides.values()))
+    culprits = minority(sides.values())
     tie = "no side has a majority here, so either may be the wrong one"
     caveat = tie if len(culprits) == len(everyone) else ""
     return Disagreement(CODES[aspect], headline, _ADVICE[aspect], caveat, culprits, everyone)

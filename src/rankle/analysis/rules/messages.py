@@ -2,13 +2,13 @@
 
 import re
 import signal
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
 from rankle.analysis.findings.codes import Code, Section
 from rankle.analysis.findings.fault import Fault, Note, Standing, Words
+from rankle.analysis.grouping import grouped
 from rankle.analysis.job.index import Job
 from rankle.knowledge import catalog
 from rankle.model.endings import Ending
@@ -25,7 +25,6 @@ RANK_BEHIND = Code(
     "Take that rank's stack, or read its log.",
     "Logs that end at different moments of a healthy job differ in the same way.",
 )
-
 
 LARGEST_LOGGED_WORLD = 1 << 17
 _NUMBER = re.compile(r"-?[0-9]{1,20}")
@@ -99,9 +98,8 @@ class Log:
         self.job, self.known = job, known
         self.faults: list[Fault] = []
         self.remarks: list[Note | Gap] = []
-        self._events: dict[str, list[Event]] = defaultdict(list)
-        for event in sorted(job.snapshot.events, key=lambda event: (event.source, event.line)):
-            self._events[event.kind].append(event)
+        events = sorted(job.snapshot.events, key=lambda event: (event.source, event.line))
+        self._events = grouped((event.kind, event) for event in events)
 
     def __getitem__(self, kind: str) -> list[Event]:
         return self._events.get(kind, [])
@@ -128,9 +126,8 @@ class Log:
         aborted = (event for each in self.known for kind in each.aborts for event in self[kind])
         events = [*complainers, *aborted]
         errors = [re.compile(each.errors, re.I) for each in self.known if each.errors]
-        ranks = ranks_behind(events) | {
-            number(event, "member") for event in events if event.rank is None
-        }
+        unranked = {number(event, "member") for event in events if event.rank is None}
+        ranks = ranks_behind(events) | unranked
         ended = [p for p in self.job.snapshot.processes if p.ending and p.role is not Role.LAUNCHER]
         is_all = not self.has_stacks and all(_follows(process, ranks, errors) for process in ended)
         return Standing.STATED if is_all else Standing.SYMPTOM
@@ -142,7 +139,7 @@ class Log:
         code: Code,
         headline: str,
         *,
-        certainty: Certainty,
+        certainty: Certainty = Certainty.PROVEN,
         evidence: Iterable[str],
         help: str,
         culprits: Iterable[int] = (),
@@ -172,12 +169,8 @@ def _follows(process: Process, complainers: set[int | None], errors: list[re.Pat
     crash, words = ending.crash, ending.last_words
     complained = process.rank is None or None in complainers or process.rank in complainers
     if words:
-        is_the_message = (
-            complained
-            and any(each.search(words) for each in errors)
-            and not _OWN_FAULT.search(words)
-        )
-        return bool(catalog.symptom_in(words) or is_the_message)
+        is_the_message = any(each.search(words) for each in errors) and not _OWN_FAULT.search(words)
+        return bool(catalog.symptom_in(words) or (complained and is_the_message))
     status = -crash.signal if crash else process.exit_status
     is_own_doing = status not in (None, 0, -signal.SIGTERM, -signal.SIGINT)
     return status in _TORN_DOWN and (not is_own_doing or complained)

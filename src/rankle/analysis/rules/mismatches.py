@@ -43,7 +43,6 @@ UNEVEN_STEPS = Code(
     traits=Trait.DISAGREEMENT,
 )
 
-
 _ADVICE = {
     Aspect.DTYPE: "cast the tensor to one dtype on every rank before the call",
     Aspect.ROOT: "pass the same `src` or `dst`, as a global rank, on every rank",
@@ -112,15 +111,12 @@ def name_mismatch(root: Root, node: MismatchNode) -> Fault:
     if channel.name not in (None, DEFAULT_GROUP):
         group = channel.title or phrases.group_name(channel.name, root.job.ranks.get(odd.ranks[0]))
         fault = fault.worded(headline=f"{fault.words.headline}, in {group}")
-    return replace(
-        fault, spots=[(a, a.frame) for a in suspects[:1] if a and a.rank in fault.culprits]
-    )
+    return replace(fault, spots=[a.spot for a in suspects[:1] if a and a.rank in fault.culprits])
 
 
 def uneven_advice() -> str:
-    return next(
-        (stepper.if_uneven for stepper in catalog.known().steppers), "give every rank as many steps"
-    )
+    known = (stepper.if_uneven for stepper in catalog.known().steppers)
+    return next(known, "give every rank as many steps")
 
 
 def _with_skipped_reduction(fault: Fault, one: Actor, other: Actor) -> Fault:
@@ -157,7 +153,6 @@ def _actor_of(root: Root, side: Side) -> Actor | None:
 
 def _uneven_steps(odd: Side, usual: Side, actors: dict[Side, Actor | None]) -> str | None:
     """One side is still in a loop that the other has left, and no branch accounts for that."""
-    readings = []
     for behind, ahead in ((odd, usual), (usual, odd)):
         one, other = actors[behind], actors[ahead]
         if one is None or other is None:
@@ -178,9 +173,9 @@ def _uneven_steps(odd: Side, usual: Side, actors: dict[Side, Actor | None]) -> s
             continue
         step = f"{stepping.name}'s " if stepping else ""
         there = f" at {phrases.position(other.frame)}" if other.frame else ""
-        readings.append(
+        return (
             f"ranks ran uneven numbers of steps: {ranks_do(behind.ranks, f'is still in {loop}')} "
             f"({step}`{behind.operation.name}`), and "
             f"{ranks_do(ahead.ranks, f'has gone on to `{ahead.operation.name}`')}{there}"
         )
-    return next(iter(readings), None)
+    return None

@@ -34,7 +34,6 @@ NETWORK_FAULT = Code(
     traits=Trait.BLAMES_NETWORK,
 )
 
-
 LOST = 3
 """So many tries in a row take at least 1.4 s, which no passing loss does."""
 _MOST_FACTS = 4
@@ -75,10 +74,8 @@ def _losses(job: Job) -> list[_Loss]:
             receiver, _ = job.links.other_end(process, link) or (None, None)
             host = receiver.host if receiver else job.links.host_at(link.remote)
             # With every rank in sight, a stranger's address matters only to one who waits on it.
-            may_be_a_rank = host is not None or (
-                len(job.ranks) < len(job.world) and not _is_service(link)
-            )
-            if _waiters(job, process, link, in_any_call=may_be_a_rank):
+            may_be_unseen = len(job.ranks) < len(job.world) and not _is_service(link)
+            if _waiters(job, process, link, in_any_call=host is not None or may_be_unseen):
                 losses.append(_Loss(process, link, receiver, host))
     return sorted(losses, key=lambda loss: (loss.host is None, loss.sender.rank is None))
 
@@ -116,10 +113,9 @@ def _fault(job: Job, losses: list[_Loss]) -> Fault:
     if len(losses) > _MOST_FACTS:
         facts.append(f"and {len(losses) - _MOST_FACTS} more connections")
     is_seen = losses[0].host is not None
-    if is_seen:
-        facts.append("both hosts are up, and a hung process would still acknowledge its data")
-    else:
-        facts.append("the other end was not seen: it may be cut off, or its host may be down")
+    both_up = "both hosts are up, and a hung process would still acknowledge its data"
+    unseen = "the other end was not seen: it may be cut off, or its host may be down"
+    facts.append(both_up if is_seen else unseen)
     waiting = [actor for actor in job.leads if actor.rank is not None and actor.blocked_call]
     first = _waiters(job, losses[0].sender, losses[0].link, in_any_call=True)
     advice = (
@@ -158,10 +154,8 @@ def with_clean_network(job: Job, fault: Fault) -> Fault:
     if not (fault.code.has(Trait.SENDS_NOTHING) and culprits) or len(job.hosts) < 2:
         return fault
     histories = [each.history.calls if each.history and each.links else () for each in culprits]
-    on_tcp = all(
-        calls and all(catalog.backend_named(c.backend).on_host for c in calls)
-        for calls in histories
-    )
+    calls = (call for history in histories for call in history)
+    on_tcp = all(histories) and all(catalog.backend_named(c.backend).on_host for c in calls)
     if not on_tcp or any(link.unsent for each in job.ranks.values() for link in each.links):
         return fault
     who = name_ranks(fault.culprits)

@@ -39,7 +39,7 @@ def within_one_moment(root: Root, fault: Fault) -> Fault:
         # Even a recorded call that is unfinished may have been issued without waiting for it.
         return replace(fault, certainty=max(fault.certainty, Certainty.LIKELY, key=doubt_of))
     blocked = [
-        f"{phrases.name(other)} {phrases.doing(other, root.graph)}{phrases.at(other)}"
+        phrases.sentence(other, root.graph) + phrases.at(other)
         for other in root.job.actors_of(root.actors[0].process)
         if other.wait_kind in _LOCKS and other not in (*root.actors, *root.victims)
     ]
@@ -92,14 +92,12 @@ def unranked_calls(job: Job) -> Iterator[Fault]:
         f"{listed([phrases.name(a) for a in actors])}: in `{name}`{phrases.at(actors[0])}"
         for name, actors in sides.items()
     ]
+    headline = f"processes are in different collectives: {listed([f'`{name}`' for name in sides])}"
+    advice = "write `rank N:` above each stack, or name each file rank_N.txt, and try again"
     yield Fault(
         COLLECTIVE_MISMATCH,
         Verdict.DEADLOCK,
-        Words(
-            f"processes are in different collectives: {listed([f'`{name}`' for name in sides])}",
-            "write `rank N:` above each stack, or name each file rank_N.txt, and try again",
-            [*facts, "the dumps do not say which rank each process is"],
-        ),
+        Words(headline, advice, [*facts, "the dumps do not say which rank each process is"]),
         certainty=Certainty.POSSIBLE,
         basis=Basis.WAITS,
         places=[phrases.place(first, first.frame) for first, *_ in sides.values() if first.frame],

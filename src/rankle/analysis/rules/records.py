@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from rankle.analysis.findings import phrases
 from rankle.analysis.findings.codes import Code, Section
@@ -39,9 +40,11 @@ NO_CALL_PENDING = Code(
     "A healthy job gives the same picture.",
 )
 
-
 _MOST_CALLS_SHOWN = 4
 _STACKS = "`rankle attach PID` or `py-spy dump --native --pid PID`"
+_fault = partial(
+    Fault, certainty=Certainty.POSSIBLE, standing=Standing.SYMPTOM, basis=Basis.OPERATIONS
+)
 
 
 @dataclass
@@ -55,7 +58,8 @@ class _Awaited:
 
     @property
     def fact(self) -> str:
-        return ranks_do(self.waiting, f"has issued {_name(self.call)}") + _at(self.call)
+        issued = ranks_do(self.waiting, f"has issued {_name(self.call)}")
+        return issued + phrases.at_frame(self.call.place)
 
 
 def never_issued(job: Job, matches: Matches) -> Iterator[Fault | Note]:
@@ -63,8 +67,7 @@ def never_issued(job: Job, matches: Matches) -> Iterator[Fault | Note]:
     # After a mismatch, who has got how far says nothing more.
     if not records.calls or matches.mismatches:
         return
-    awaited = records.awaited()
-    if awaited:
+    if awaited := records.awaited():
         fault = records.held_up(awaited) or records.unknown(awaited)
     else:
         fault = records.one_behind() or records.nothing_pending()
@@ -132,17 +135,11 @@ class _Records:
         ]
         # A send can finish before its receive does, so its sender may have done its part.
         is_unsure = call.point_to_point and call.operation.startswith("recv")
-        return Fault(
-            CALL_NEVER_ISSUED,
-            Verdict.STALL,
-            Words(ranks_do(culprits.intersection(first.absent), what), _look_at(culprits), facts),
-            culprits,
-            certainty=Certainty.POSSIBLE if is_unsure else Certainty.LIKELY,
-            standing=Standing.SYMPTOM,
-            basis=Basis.OPERATIONS,
-            waiting=self._busy,
-            places=_places(shown),
-        )
+        headline = ranks_do(culprits.intersection(first.absent), what)
+        words = Words(headline, _look_at(culprits), facts)
+        fault = _fault(CALL_NEVER_ISSUED, Verdict.STALL, words, culprits, places=_places(shown))
+        certainty = Certainty.POSSIBLE if is_unsure else Certainty.LIKELY
+        return replace(fault, certainty=certainty, waiting=self._busy)
 
     def unknown(self, awaited: list[_Awaited]) -> Fault | None:
         """Every rank whose dump tells has issued the call, which leaves those whose does not."""
@@ -165,18 +162,10 @@ class _Records:
                 f"add the whole dump of {name_ranks(unseen)}, or look for an error in its log",
                 [each.fact, doubt * is_suspect],
             )
-            return Fault(
-                DUMP_MISSING,
-                Verdict.INCONCLUSIVE,
-                words,
-                unseen * is_suspect,
-                certainty=Certainty.POSSIBLE,
-                # It must not hide that the job failed.
-                standing=Standing.LEAD if self._job.snapshot.has_endings else Standing.SYMPTOM,
-                basis=Basis.OPERATIONS,
-                waiting=each.waiting,
-                places=_places([each]),
-            )
+            fault = _fault(DUMP_MISSING, Verdict.INCONCLUSIVE, words, unseen * is_suspect)
+            # It must not hide that the job failed.
+            standing = Standing.LEAD if self._job.snapshot.has_endings else Standing.SYMPTOM
+            return replace(fault, standing=standing, waiting=each.waiting, places=_places([each]))
         return None
 
     def one_behind(self) -> Fault | None:
@@ -192,26 +181,15 @@ class _Records:
                 continue
             channel = Channel(HISTORY, call.group, None, Pairing.ORDER, call.backend)
             last.waiting += self._matches.of(channel, call.sequence).operations
-            headline = ranks_do(behind, f"has not issued {_name(call)}")
+            lacks = ranks_do(behind, f"has not issued {_name(call)}")
+            headline = f"{lacks}, the last call of {name_ranks(last.waiting)}"
             doubt = (
                 "the call has ended where it was issued: either in an error such as a "
                 "time-out, or the dumps were taken at different moments"
             )
-            return Fault(
-                CALL_NEVER_ISSUED,
-                Verdict.STALL,
-                Words(
-                    f"{headline}, the last call of {name_ranks(last.waiting)}",
-                    _look_at(behind),
-                    [*self._last_calls(behind), doubt],
-                ),
-                behind,
-                certainty=Certainty.POSSIBLE,
-                standing=Standing.SYMPTOM,
-                basis=Basis.OPERATIONS,
-                waiting=last.waiting,
-                places=_places([last]),
-            )
+            words = Words(headline, _look_at(behind), [*self._last_calls(behind), doubt])
+            fault = _fault(CALL_NEVER_ISSUED, Verdict.STALL, words, behind, waiting=last.waiting)
+            return replace(fault, places=_places([last]))
         return None
 
     def nothing_pending(self) -> Fault:
@@ -221,14 +199,7 @@ class _Records:
             f"if the job hung, it did so outside these calls: take its stacks with {_STACKS}",
             [*self._last_calls(self.calls), doubt],
         )
-        return Fault(
-            NO_CALL_PENDING,
-            Verdict.INCONCLUSIVE,
-            words,
-            certainty=Certainty.POSSIBLE,
-            standing=Standing.LEAD,
-            basis=Basis.OPERATIONS,
-        )
+        return _fault(NO_CALL_PENDING, Verdict.INCONCLUSIVE, words, standing=Standing.LEAD)
 
     def _last_calls(self, ranks: Iterable[int]) -> list[str]:
         alike: dict[str, list[int]] = defaultdict(list)
@@ -236,7 +207,7 @@ class _Records:
             phrase = "has issued no call at all"
             if calls := self.calls.get(rank):
                 phrase = f"has nothing unfinished; the last call was {_name(calls[-1])}"
-                phrase += _at(calls[-1])
+                phrase += phrases.at_frame(calls[-1].place)
             alike[phrase].append(rank)
         return [ranks_do(r, phrase) for phrase, r in alike.items()][:_MOST_CALLS_SHOWN]
 
@@ -248,10 +219,6 @@ def _kind(call: Collective) -> tuple[str, str]:
 def _name(call: Collective) -> str:
     number = None if call.point_to_point else call.sequence
     return f"`{call.operation}` ({phrases.call_number(call.group, number)})"
-
-
-def _at(call: Collective) -> str:
-    return f", at {phrases.position(call.place)}" if call.place else ""
 
 
 def _look_at(ranks: Iterable[int]) -> str:

@@ -70,5 +70,4 @@ def _places(job: Job) -> tuple[Place, ...]:
     if not raised:
         return ()
     first = min(raised)[2]
-    ranks = tuple(rank for _, rank, frame in raised if frame == first)
-    return (phrases.called_at(first, ranks),)
+    return (phrases.called_at(first, [rank for _, rank, frame in raised if frame == first]),)

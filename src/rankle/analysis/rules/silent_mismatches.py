@@ -56,8 +56,7 @@ def _fault(job: Job, match: Match) -> Fault:
         frame = call.place or catalog.own_frame(inside)
         passes = phrases.detail(mismatch, side)
         phrase = f"has called `{call.name}`" + (passes and f" with {passes}")
-        where = f", at {phrases.position(frame)}" if frame else ""
-        facts.append(f"{ranks_do(side.ranks, phrase)} ({number}){where}")
+        facts.append(f"{ranks_do(side.ranks, phrase)} ({number}){phrases.at_frame(frame)}")
         places += [phrases.called_at(frame, side.ranks)] if frame else []
     fault = plain_mismatch(mismatch, Verdict.FAILURE)
     fault = fault.worded(after=[*facts, EVEN_SIDES * mismatch.is_tie])

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from rankle.analysis.findings import phrases
 from rankle.analysis.findings.codes import Code, Section, Trait
-from rankle.analysis.findings.fault import Fault, Words
+from rankle.analysis.findings.fault import Fault, Words, deadlock
 from rankle.analysis.graph.nodes import MatchNode
 from rankle.analysis.graph.roots import Root
 from rankle.analysis.job.actors import Actor
@@ -77,7 +77,6 @@ BLOCKED_ON_SOCKET = BLOCKED_ON_FILE.also("blocked-on-socket")
 BLOCKED_ON_TERMINAL = BLOCKED_ON_FILE.also("blocked-on-terminal")
 UNINTERRUPTIBLE_SLEEP = BLOCKED_ON_FILE.also("uninterruptible-sleep")
 
-
 _RUNNING = (
     RANK_BUSY,
     "from outside, long work and an endless loop look alike: check that this code can end; "
@@ -118,11 +117,11 @@ def name_sink(root: Root) -> Fault:
         return lost
     if root.stuck:
         return _nobody_left(root, actor)
+    headline = subject(root, phrases.doing(actor, root.graph)) + while_others_wait(root)
     if actor.halted:
         pids = " ".join(str(each.process.pid) for each in root.actors[:8])
         traced = actor.process.state is State.TRACED
         advice = "continue or detach the debugger" if traced else f"resume it: `kill -CONT {pids}`"
-        headline = subject(root, phrases.doing(actor, root.graph)) + while_others_wait(root)
         return Fault(RANK_STOPPED, Verdict.STALL, Words(headline, advice), root.ranks)
     timed = actor.wait_kind is WaitKind.EVENT and actor.thread.wait and actor.thread.wait.timeout
     code, advice = _STALLS.get(WaitKind.SLEEP if timed else actor.wait_kind, _UNANSWERED)
@@ -150,20 +149,11 @@ def name_sink(root: Root) -> Fault:
     if history and not history.advanced and (quiet := history.quiet_for):
         facts.append(f"rank {actor.rank} issued its last collective {duration(quiet)} ago")
     # With nobody waiting, that all ranks are at one place says nothing against any of them.
-    unremarkable = not root.awaited and actor.wait_kind in (
-        None,
-        WaitKind.SLEEP,
-        WaitKind.TERMINAL,
-    )
-    return Fault(
-        code,
-        Verdict.STALL,
-        Words(
-            subject(root, phrases.doing(actor, root.graph)) + while_others_wait(root), advice, facts
-        ),
-        () if unremarkable and len(root.job.world) > 1 else root.ranks,
-        certainty=Certainty.POSSIBLE if unremarkable else Certainty.PROVEN,
-    )
+    is_ordinary = actor.wait_kind in (None, WaitKind.SLEEP, WaitKind.TERMINAL)
+    unremarkable = is_ordinary and not root.awaited
+    culprits = () if unremarkable and len(root.job.world) > 1 else root.ranks
+    certainty = Certainty.POSSIBLE if unremarkable else Certainty.PROVEN
+    return Fault(code, Verdict.STALL, Words(headline, advice, facts), culprits, certainty=certainty)
 
 
 def subject(root: Root, phrase: str) -> str:
@@ -179,8 +169,8 @@ def while_others_wait(root: Root) -> str:
     waiting: dict[str, set[int]] = defaultdict(set)
     for actor in root.victims:
         if (call := actor.blocked_call) and actor.rank in root.waiting_ranks:
-            meetings = (n for n in root.graph.blamed_by(actor) if isinstance(n, MatchNode))
-            waiting[next(meetings, call).operation].add(actor.rank or 0)
+            matches = (n for n in root.graph.blamed_by(actor) if isinstance(n, MatchNode))
+            waiting[next(matches, call).operation].add(actor.rank or 0)
     for operation, ranks in waiting.items():
         return f", while {ranks_do(ranks, f'waits in `{operation}`')}"
     return ""
@@ -193,75 +183,41 @@ def _lost_thread(root: Root, actor: Actor) -> Fault | None:
     if wait.timeout is not None or wait.parties:
         return None
     origin = catalog.own_frame(raised.frames)
-    return Fault(
-        THREAD_DIED,
-        Verdict.DEADLOCK if root.stuck else Verdict.STALL,
-        Words(
-            (
-                f"{subject(root, phrases.doing(actor, root.graph))}, after a thread of its "
-                "process died of " + phrases.exception(raised)
-            ),
-            "fix what raised, and let a helper thread's exception end the process or reach the "
-            "waiter",
-            [f"that exception came from {phrases.position(origin)}"] if origin else [],
-        ),
-        root.ranks,
-        spots=[(actor, origin)],
-        certainty=Certainty.LIKELY,
+    waits = subject(root, phrases.doing(actor, root.graph))
+    words = Words(
+        f"{waits}, after a thread of its process died of {phrases.exception(raised)}",
+        "fix what raised, and let a helper thread's exception end the process or reach the waiter",
+        [f"that exception came from {phrases.position(origin)}"] if origin else [],
     )
+    verdict, spots = Verdict.DEADLOCK if root.stuck else Verdict.STALL, [(actor, origin)]
+    return Fault(THREAD_DIED, verdict, words, root.ranks, spots=spots, certainty=Certainty.LIKELY)
 
 
 def _nobody_left(root: Root, actor: Actor) -> Fault:
     wait, who = actor.thread.wait, phrases.name(actor)
-    alone = len(actor.process.threads) == 1 or not any(
-        other.thread.python and not other.idle for other in root.job.actors_of(actor.process)[1:]
-    )
+    others = root.job.actors_of(actor.process)[1:]
+    alone = not any(other.thread.python and not other.idle for other in others)
     inherited = wait and (wait.owner_gone or (wait.kind is WaitKind.NATIVE and alone))
     if wait and inherited and actor.process.forked:
         what = wait.what if wait.owner_gone else f"a lock or a thread pool in `{wait.what}`"
         facts = ["a fork copies locks as they are, but only the thread that called it"]
         if wait.taken_at:
             facts.append(f"a thread of its parent holds it, at {phrases.position(wait.taken_at)}")
-        return Fault(
-            FORK_INHERITED_LOCK,
-            Verdict.DEADLOCK,
-            Words(
-                f"{who} waits for {what}, inherited through `fork` from a thread that is gone",
-                FORK_ADVICE,
-                facts,
-            ),
-            root.ranks,
-        )
+        headline = f"{who} waits for {what}, inherited through `fork` from a thread that is gone"
+        return deadlock(root, FORK_INHERITED_LOCK, headline, FORK_ADVICE, *facts)
     if wait and wait.kind in (WaitKind.LOCK, WaitKind.MUTEX):
-        return Fault(
-            ABANDONED_LOCK,
-            Verdict.DEADLOCK,
-            Words(
-                f"{who} waits for {wait.what}, which no living thread is going to release",
-                "look for a path that returns or raises with the lock held; take it with `with`",
-            ),
-            root.ranks,
-        )
+        headline = f"{who} waits for {wait.what}, which no living thread is going to release"
+        advice = "look for a path that returns or raises with the lock held; take it with `with`"
+        return deadlock(root, ABANDONED_LOCK, headline, advice)
+    waits = subject(root, phrases.doing(actor, root.graph))
     if any_at(actor.thread.python[:5], cpython.WAITS_FOR_POOL[0]):
-        return Fault(
-            TASK_LOST,
-            Verdict.DEADLOCK,
-            Words(
-                f"{subject(root, phrases.doing(actor, root.graph))}, whose workers are all idle: "
-                "a task was lost",
-                "find what ended the worker (`dmesg` shows a crash or a lack of memory); "
-                "`ProcessPoolExecutor` would have raised instead of hanging",
-                ["`multiprocessing.Pool` replaces a worker that dies, and forgets the task it had"],
-            ),
-            root.ranks,
+        headline = f"{waits}, whose workers are all idle: a task was lost"
+        advice = (
+            "find what ended the worker (`dmesg` shows a crash or a lack of memory); "
+            "`ProcessPoolExecutor` would have raised instead of hanging"
         )
-    return Fault(
-        NOBODY_TO_WAKE,
-        Verdict.DEADLOCK,
-        Words(
-            f"{subject(root, phrases.doing(actor, root.graph))}, and nothing is left that could "
-            "end the wait",
-            "look in the job's log for a thread or a child that died before it could answer",
-        ),
-        root.ranks,
-    )
+        fact = "`multiprocessing.Pool` replaces a worker that dies, and forgets the task it had"
+        return deadlock(root, TASK_LOST, headline, advice, fact)
+    headline = f"{waits}, and nothing is left that could end the wait"
+    advice = "look in the job's log for a thread or a child that died before it could answer"
+    return deadlock(root, NOBODY_TO_WAKE, headline, advice)

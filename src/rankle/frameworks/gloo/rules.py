@@ -26,13 +26,13 @@ def _sizes(log: Log) -> None:
         return
     sent, room = number(events[0], "sent"), number(events[0], "room")
     sizes = f": {events[0].writer} was sent {sent} bytes and expected {room}" if sent else ""
+    # A recorder's dump names both sides of the same mismatch.
+    has_dumps = sum(bool(process.history) for process in log.job.snapshot.processes) > 1
     log.find(
         Verdict.FAILURE,
-        # A recorder's dump names both sides of the same mismatch.
-        Standing.SYMPTOM if _has_histories(log) else Standing.STATED,
+        Standing.SYMPTOM if has_dumps else Standing.STATED,
         SIZE_MISMATCH,
         f"ranks passed different sizes to one collective{sizes}",
-        certainty=Certainty.PROVEN,
         evidence=[
             quote(events),
             "the side with the smaller buffer aborts, and nothing says that it is the wrong one",
@@ -43,10 +43,6 @@ def _sizes(log: Log) -> None:
     )
 
 
-def _has_histories(log: Log) -> bool:
-    return sum(bool(process.history) for process in log.job.snapshot.processes) > 1
-
-
 def _interface(log: Log) -> None:
     if events := log["gloo.interface"]:
         log.find(
@@ -54,7 +50,6 @@ def _interface(log: Log) -> None:
             Standing.STATED,
             WRONG_INTERFACE,
             f"Gloo found no address for `{events[0].fields.get('name')}`",
-            certainty=Certainty.PROVEN,
             evidence=[quote(events)],
             help=SET_INTERFACE,
             culprits=ranks_behind(events),

@@ -22,19 +22,16 @@ def name_root(root: Root) -> Fault | None:
     actor = next(iter(root.actors), None)
     if actor is None or actor.halted or root.stuck or root.is_cycle:
         return None
-    if any_at(actor.thread.python[:1], ray.WAITS_FOR_TASK):
-        return Fault(
-            ACTOR_IDLE,
-            Verdict.STALL,
-            Words(
-                subject(root, "is idle, with no task from Ray") + while_others_wait(root),
-                "start the method on every actor before you `ray.get` any; and get this actor's "
-                "last result, which may be an exception",
-            ),
-            root.ranks if root.awaited else (),
-            certainty=Certainty.PROVEN if root.awaited else Certainty.POSSIBLE,
-        )
-    return None
+    if not any_at(actor.thread.python[:1], ray.WAITS_FOR_TASK):
+        return None
+    words = Words(
+        subject(root, "is idle, with no task from Ray") + while_others_wait(root),
+        "start the method on every actor before you `ray.get` any; and get this actor's "
+        "last result, which may be an exception",
+    )
+    if root.awaited:
+        return Fault(ACTOR_IDLE, Verdict.STALL, words, root.ranks)
+    return Fault(ACTOR_IDLE, Verdict.STALL, words, certainty=Certainty.POSSIBLE)
 
 
 MESSAGES = Messages(

@@ -1,11 +1,9 @@
 """Findings for the two cycles that are Horovod's own."""
 
-from collections import defaultdict
-from dataclasses import replace
-
 from rankle.analysis.findings import phrases
-from rankle.analysis.findings.fault import Fault, Words
+from rankle.analysis.findings.fault import Fault, Words, deadlock
 from rankle.analysis.graph.roots import Root, ranks_of
+from rankle.analysis.grouping import grouped
 from rankle.analysis.job.actors import Actor
 from rankle.analysis.rules.call_cycles import GROUP_ORDER
 from rankle.analysis.rules.cycles import GIL_DEADLOCK
@@ -18,7 +16,7 @@ from rankle.model.report import Verdict
 from rankle.model.threads import WaitKind
 from rankle.model.wording import listed, ranks_do
 
-_Camps = list[tuple[tuple[str | None, str], list[Actor]]]
+_Sides = list[tuple[tuple[str | None, str], list[Actor]]]
 
 
 def name_root(root: Root) -> Fault | None:
@@ -28,13 +26,10 @@ def name_root(root: Root) -> Fault | None:
     loops = [actor for actor in root.actors if horovod.runs_loop(actor.thread)]
     if waiters and loops and loops[0].wait_kind is WaitKind.GIL:
         return _gil(root, waiters[0], loops[0])
-    sides: dict[tuple[str | None, str], list[Actor]] = defaultdict(list)
-    for actor in waiters:
-        assert actor.call
-        sides[actor.call.group, actor.call.operation].append(actor)
+    sides = grouped(((a.call.group, a.call.operation), a) for a in waiters if a.call)
     if len(waiters) < len(root.actors) or len(sides) < 2:
         return None
-    return _different_tensors(sorted(sides.items(), key=lambda camp: len(camp[1])))
+    return _different_tensors(sorted(sides.items(), key=lambda side: len(side[1])))
 
 
 def _gil(root: Root, waiter: Actor, loop: Actor) -> Fault:
@@ -42,61 +37,46 @@ def _gil(root: Root, waiter: Actor, loop: Actor) -> Fault:
     frames = glibc.above_runtime(waiter.thread.native)
     spin = next((frame for frame in frames if horovod.SPINS in frame.function), None)
     spinner = phrases.thread_name(waiter) + f" ({waiter.thread.tid})" * waiter.is_main
-    return Fault(
-        GIL_DEADLOCK,
-        Verdict.DEADLOCK,
-        Words(
-            f"{phrases.name(waiter)} holds the GIL while waiting for {horovod.LOOP_THREAD}, "
-            f"which needs the GIL{' to free a tensor' * frees}",
-            (
-                "upgrade Horovod (0.28.1 does not do this); until then, keep a reference to each "
-                "tensor until the operation after it has finished"
-                if frees
-                else "release the GIL while waiting: `while not hvd.poll(handle): time.sleep(0)`"
-            ),
-            [f"{spinner} polls its handle at {phrases.position(spin)}"] if spin else [],
-        ),
-        root.ranks,
-        spots=[(waiter, waiter.frame)],
+    waits = f"{phrases.name(waiter)} holds the GIL while waiting for {horovod.LOOP_THREAD}"
+    headline = f"{waits}, which needs the GIL{' to free a tensor' * frees}"
+    advice = (
+        "upgrade Horovod (0.28.1 does not do this); until then, keep a reference to each "
+        "tensor until the operation after it has finished"
+        if frees
+        else "release the GIL while waiting: `while not hvd.poll(handle): time.sleep(0)`"
     )
+    fact = f"{spinner} polls its handle at {phrases.position(spin)}" if spin else ""
+    return deadlock(root, GIL_DEADLOCK, headline, advice, fact, spot=waiter.spot)
 
 
-def _different_tensors(sides: _Camps) -> Fault:
+def _different_tensors(sides: _Sides) -> Fault:
     (_, odd), (_, usual) = sides[0], sides[-1]
     several_sets = len({group for (group, _), _ in sides}) > 1
     parts = [
         ranks_do(ranks_of(actors), f"waits for `{name}`" + f" in {group}" * several_sets)
         for (group, name), actors in (*sides[:-1][:2], sides[-1])
     ]
-    facts = branch_facts(ranks_of(odd), odd[0], usual[0]) or branch_facts(
-        ranks_of(usual), usual[0], odd[0]
-    )
+    facts = branch_facts(ranks_of(odd), odd[0], usual[0])
+    facts = facts or branch_facts(ranks_of(usual), usual[0], odd[0])
     if any(name.rpartition(".")[2].isdigit() and ".noname." in name for (_, name), _ in sides):
         facts.append("an unnamed tensor is named by how many operations its rank has submitted")
-    fault = Fault(
-        COLLECTIVE_MISMATCH,
-        Verdict.DEADLOCK,
-        Words(
-            f"ranks submitted different tensors to Horovod: {listed(parts, 3)}",
-            "submit the same tensors, under the same names, on every rank: move the call out of "
-            "the branch that only some ranks take",
-            facts,
-        ),
-        minority([ranks_of(actors) for _, actors in sides]),
-    )
     if several_sets:
-        fault = fault.worded(
-            headline=f"ranks use their process sets in different orders: {listed(parts, 3)}",
-            help="wait for the operations of overlapping process sets in one order on every rank",
-        )
+        headline = f"ranks use their process sets in different orders: {listed(parts, 3)}"
+        advice = "wait for the operations of overlapping process sets in one order on every rank"
         everyone = ranks_of(actor for _, actors in sides for actor in actors)
-        return replace(fault, code=GROUP_ORDER, culprits=everyone)
+        return Fault(GROUP_ORDER, Verdict.DEADLOCK, Words(headline, advice, facts), everyone)
     if _steps_on(odd[0], usual[0]) or _steps_on(usual[0], odd[0]):
-        fault = replace(fault, code=UNEVEN_STEPS).worded(
-            headline=f"ranks ran uneven numbers of steps: {listed(parts, 3)}",
-            help="give every rank the same number of steps, or call `hvd.join()` after the last",
+        code, what = UNEVEN_STEPS, "ran uneven numbers of steps"
+        advice = "give every rank the same number of steps, or call `hvd.join()` after the last"
+    else:
+        code, what = COLLECTIVE_MISMATCH, "submitted different tensors to Horovod"
+        advice = (
+            "submit the same tensors, under the same names, on every rank: move the call out of "
+            "the branch that only some ranks take"
         )
-    return replace(fault, is_tie=len(odd) == len(usual))
+    words = Words(f"ranks {what}: {listed(parts, 3)}", advice, facts)
+    culprits = minority(ranks_of(actors) for _, actors in sides)
+    return Fault(code, Verdict.DEADLOCK, words, culprits, is_tie=len(odd) == len(usual))
 
 
 def _steps_on(behind: Actor, ahead: Actor) -> bool:

@@ -11,7 +11,7 @@ from rankle.model.report import Certainty, Verdict
 from rankle.model.wording import listed, ranks_do
 
 _MISMATCHES = {"shape": Aspect.SHAPE, "data type": Aspect.DTYPE, "root": Aspect.ROOT}
-_MOST_CAMPS = 200
+_MOST_SIDES = 200
 
 
 def mismatches(log: Log) -> None:
@@ -24,7 +24,6 @@ def mismatches(log: Log) -> None:
         Standing.STATED,
         CODES[next(aspects, Aspect.OPERATION)],
         f"ranks gave Horovod one tensor name with different {what}",
-        certainty=Certainty.PROVEN,
         evidence=[
             quote(events),
             "every rank raises this error, and it does not say which is wrong",
@@ -48,11 +47,11 @@ def stalls(log: Log) -> None:
     ]
     facts.append(f"Horovod's coordinator prints this about others ({report.source}:{report.line})")
     absent = {rank for ranks in sides.values() for rank in ranks}
-    sets = list(filter(None, sides))[:_MOST_CAMPS]
+    sets = list(filter(None, sides))[:_MOST_SIDES]
     # Of two ranks that are merely late, the later one lacks all that the other lacks.
     if any(one.isdisjoint(other) for one in sets for other in sets):
         is_cut = any("more" in row.fields for row in rows)
-        culprits = minority(list(sides.values()))
+        culprits = minority(sides.values())
         tie = "no side has a majority, so either may be the wrong one"
         log.find(
             Verdict.DEADLOCK,
@@ -87,10 +86,8 @@ def stalls(log: Log) -> None:
 
 
 def trace(log: Log) -> None:
-    events = [
-        c for c in log["horovod.trace"] if c.fields.get("enqueued") != c.fields.get("finished")
-    ]
-    for event in [event for event in events if "enqueued" in event.fields][:4]:
+    events = (event for event in log["horovod.trace"] if "enqueued" in event.fields)
+    for event in [e for e in events if e.fields["enqueued"] != e.fields.get("finished")][:4]:
         finished = event.fields.get("finished")
         log.note(
             f"in Horovod's trace, {event.writer} last enqueued `{event.fields['enqueued']}`"

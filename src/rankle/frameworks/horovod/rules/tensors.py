@@ -29,9 +29,8 @@ def operations(job: Job) -> Table:
             table.reach[_LIBRARY, rank] = Reach.WHOLE
             # A rank that has joined takes part in every reduction, with zeros.
             joined = awaited if horovod.JOIN in known.submitted else ()
-            zeros = [
-                name for group, name in joined if group == known.name and name != horovod.BARRIER
-            ]
+            names = (name for group, name in joined if group == known.name)
+            zeros = [name for name in names if name != horovod.BARRIER]
             tensors = (Operation(name, name) for name in (*known.submitted, *zeros))
             table.add(rank, _channel(known.name, known.members or job.world), *tensors)
     # Without the tables, any rank that waits for some handle may have submitted a tensor.
@@ -64,8 +63,7 @@ def waits(graph: Builder) -> Iterator[tuple[Node, Need[Node] | None]]:
 
 
 def _waiters(job: Job) -> list[tuple[int, Actor, Call]]:
-    calls = ((rank, actor, call) for rank, each in job.calls.items() for actor, call in each)
-    return [each for each in calls if horovod.is_handle_wait(each[2])]
+    return [each for each in job.waiters if horovod.is_handle_wait(each[2])]
 
 
 def _loops(job: Job) -> dict[int, Actor]:

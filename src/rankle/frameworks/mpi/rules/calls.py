@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from rankle.analysis.graph.builder import Builder
+from rankle.analysis.graph.progress import others_account_for_traffic
 from rankle.analysis.graph.solver import Need
-from rankle.analysis.graph.traffic import others_account_for_traffic
 from rankle.analysis.job.actors import Actor, Node
 from rankle.analysis.job.index import Job
 from rankle.analysis.operations.table import Agreed, Channel, Envelope, Operation, Pairing, Table
@@ -73,8 +73,7 @@ def waits(graph: Builder) -> Iterator[tuple[Node, Need[Node]]]:
 
 
 def _calls(job: Job) -> list[tuple[int, Actor, Call]]:
-    calls = ((rank, actor, call) for rank, each in job.calls.items() for actor, call in each)
-    return [each for each in calls if each[2].library == LIBRARY]
+    return [each for each in job.waiters if each[2].library == LIBRARY]
 
 
 def _finalising(job: Job) -> Channel:

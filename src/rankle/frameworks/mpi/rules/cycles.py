@@ -10,6 +10,7 @@ from rankle.analysis.rules.call_cycles import (
     GROUP_ORDER,
     SEND_RECEIVE_CYCLE,
     UNMATCHED_SEND_RECEIVE,
+    UNREAD_PEERS,
     with_branches,
 )
 from rankle.analysis.rules.divergence import branch_facts, minority
@@ -33,7 +34,6 @@ FINALIZED_EARLY = Code(
     "A rank is in `MPI_Finalize` while others wait for it.",
     "Find why its script ended; `python -m mpi4py` makes an exception end the job.",
 )
-
 
 _Calls = dict[Actor, Call]
 _PAIRING = (
@@ -75,32 +75,28 @@ def _left_early(root: Root, waiting: _Calls, finalised: list[Actor]) -> Fault | 
     gone = ranks_of(finalised)
     lone = len(waiting) == len(gone) == 1
     for waiter, call in waiting.items():
-        meeting = next((n for n in root.graph.blamed_by(waiter) if isinstance(n, MatchNode)), None)
-        missed = gone if lone else gone & set(meeting.absent if meeting else [call.peer])
+        match = next((n for n in root.graph.blamed_by(waiter) if isinstance(n, MatchNode)), None)
+        missed = gone if lone else gone & set(match.absent if match else [call.peer])
         if not missed:
             continue
         leaver = next(actor for actor in finalised if actor.rank in missed)
-        waiters = meeting.present if meeting else [waiter.rank or 0]
-        if meeting and len(missed) > len(waiters):
-            return Fault(
-                COLLECTIVE_MISMATCH,
-                Verdict.DEADLOCK,
-                Words(
-                    f"{ranks_do(waiters, f'calls `{call.operation}`')} where "
-                    f"{ranks_do(missed, f'has gone on to `{mpi.FINALIZE}`')}",
-                    "make every rank of the communicator issue the same collectives; "
-                    "if the others should not have ended, look in their output for an exception",
-                    _guards(waiter),
-                ),
-                waiters,
+        waiters = match.present if match else [waiter.rank or 0]
+        if match and len(missed) > len(waiters):
+            words = Words(
+                f"{ranks_do(waiters, f'calls `{call.operation}`')} where "
+                f"{ranks_do(missed, f'has gone on to `{mpi.FINALIZE}`')}",
+                "make every rank of the communicator issue the same collectives; "
+                "if the others should not have ended, look in their output for an exception",
+                _guards(waiter),
             )
+            return Fault(COLLECTIVE_MISMATCH, Verdict.DEADLOCK, words, waiters)
         facts = _guards(leaver)
         if not leaver.thread.python:
             ended = ranks_do(missed, "has reached the end of the script")
             facts.append(f"{ended}, by returning, `sys.exit` or an exception: see the job's output")
         if call.kind is CallKind.RECEIVE and call.tag is not None:
             facts.append("a small message sent with another tag would leave the same picture")
-        waits = f"waits in `{call.operation}`" if meeting else phrases.doing(waiter, root.graph)
+        waits = f"waits in `{call.operation}`" if match else phrases.doing(waiter, root.graph)
         headline = f"{ranks_do(missed, f'has called `{mpi.FINALIZE}`')}, while "
         headline += ranks_do(waiters, waits)
         return Fault(FINALIZED_EARLY, Verdict.DEADLOCK, Words(headline, _LEAVING, facts), missed)
@@ -130,17 +126,8 @@ def _unread_peers(waiting: _Calls, size: int) -> Fault | None:
         code, advice = COLLECTIVE_MISMATCH, _SAME_COLLECTIVES
     culprits = ranks_of(waiting) if size <= 2 else ranks_of(unread) if len(unread) == 1 else set()
     waits = ranks_do(ranks_of(unread), f"waits in {_operations(unread)}")
-    return Fault(
-        code,
-        Verdict.DEADLOCK,
-        Words(
-            f"{waits}, and every rank that could answer is blocked",
-            advice,
-            ["the peers of these calls could not be read, so the cycle among them is unknown"],
-        ),
-        culprits,
-        spots=[(actor, actor.frame) for actor in unread],
-    )
+    words = Words(f"{waits}, and every rank that could answer is blocked", advice, [UNREAD_PEERS])
+    return Fault(code, Verdict.DEADLOCK, words, culprits, spots=[actor.spot for actor in unread])
 
 
 def _tags(waiting: _Calls) -> Fault | None:
@@ -171,7 +158,7 @@ def _exchanges(root: Root, waiting: _Calls) -> Fault | None:
         return None
     vague = any(call.any_source for call in exchanging.values())
     ranks, first = ranks_of(exchanging), next(iter(exchanging))
-    places = [(actor, actor.frame) for actor in exchanging]
+    spots = [actor.spot for actor in exchanging]
     facts = []
     if all(call.kind is CallKind.SEND for call in exchanging.values()):
         facts.append("a send waits for its receive, unless the message is small enough to buffer")
@@ -179,45 +166,29 @@ def _exchanges(root: Root, waiting: _Calls) -> Fault | None:
         headline = f"{name_ranks(ranks)} wait for each other in {_operations(exchanging)}"
         # Any rank could answer a receive from any source, but none of them is the one at fault.
         limit = Certainty.LIKELY if vague and len(root.ranks) > 2 else Certainty.PROVEN
+        words = Words(headline, _PAIRING, facts)
         return Fault(
-            SEND_RECEIVE_CYCLE,
-            Verdict.DEADLOCK,
-            Words(headline, _PAIRING, facts),
-            ranks,
-            spots=places,
-            certainty=limit,
+            SEND_RECEIVE_CYCLE, Verdict.DEADLOCK, words, ranks, spots=spots, certainty=limit
         )
     other = next((actor for actor in waiting if actor not in exchanging), None)
     facts += branch_facts(ranks, first, other) if other else []
     ended = len(root.ranks) > 1 and len(waiting) == 1
     rest = f"has called `{mpi.FINALIZE}`" if ended else "is blocked"
-    return Fault(
-        UNMATCHED_SEND_RECEIVE,
-        Verdict.DEADLOCK,
-        Words(
-            f"{phrases.name(first)} {phrases.doing(first, root.graph)}, and every rank that could "
-            f"answer {rest}",
-            _LEAVING if ended else _PAIRING,
-            facts,
-        ),
-        ranks if vague else ranks_of(waiting),
-        spots=places,
-    )
+    headline = f"{phrases.sentence(first, root.graph)}, and every rank that could answer {rest}"
+    words = Words(headline, _LEAVING if ended else _PAIRING, facts)
+    culprits = ranks if vague else ranks_of(waiting)
+    return Fault(UNMATCHED_SEND_RECEIVE, Verdict.DEADLOCK, words, culprits, spots=spots)
 
 
 def _communicators(root: Root) -> Fault | None:
     """The same ranks, on a communicator and on its duplicate, disagree rather than form a ring."""
-    meetings = sorted((n for n in root.nodes if isinstance(n, MatchNode)), key=lambda m: m.present)
-    everyone = {frozenset((*each.present, *each.absent)) for each in meetings}
-    if len({each.group for each in meetings}) < 2 or len(everyone) > 1:
+    everyone = {frozenset((*each.present, *each.absent)) for each in root.matches}
+    if len({each.group for each in root.matches}) < 2 or len(everyone) > 1:
         return None
     parts = [
         ranks_do(each.present, f"is in `{each.operation}` on {phrases.group_name(each.group)}")
-        for each in meetings
+        for each in root.matches
     ]
-    return Fault(
-        GROUP_ORDER,
-        Verdict.DEADLOCK,
-        Words(f"ranks use different communicators: {listed(parts, 3)}", _SAME_COLLECTIVES),
-        minority(list({each.present for each in meetings})),
-    )
+    words = Words(f"ranks use different communicators: {listed(parts, 3)}", _SAME_COLLECTIVES)
+    culprits = minority({each.present for each in root.matches})
+    return Fault(GROUP_ORDER, Verdict.DEADLOCK, words, culprits)

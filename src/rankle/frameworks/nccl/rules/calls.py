@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rankle.analysis.findings.codes import Code, Section, Trait
 from rankle.analysis.findings.fault import Standing
+from rankle.analysis.grouping import grouped
 from rankle.analysis.operations.matcher import compare
 from rankle.analysis.operations.table import Agreed, Operation
 from rankle.analysis.rules.logged_mismatches import disagreement, value_of
@@ -22,19 +23,16 @@ INIT_UNFINISHED = Code(
     traits=Trait.UNEXPLAINED_HANG,
 )
 
+_Lane = tuple[str, str, str | None]
 
-_Stream = tuple[str, str, str | None]
 
-
-def _stream(event: Event) -> _Stream:
+def _lane(event: Event) -> _Lane:
     return event.source, event.writer, event.fields.get("comm")
 
 
 def _communicators(log: Log) -> Iterator[list[Event]]:
     """Each member's count of calls, for the communicators whose members can be told."""
-    alike: dict[tuple[str | None, int | None], list[Event]] = defaultdict(list)
-    for event in log["nccl.issued"]:
-        alike[event.fields.get("id"), number(event, "size")].append(event)
+    alike = grouped(((e.fields.get("id"), number(e, "size")), e) for e in log["nccl.issued"])
     everyone = {event.writer for event in log["nccl.issued"]}
     for (identity, size), events in alike.items():
         is_one_each = len({event.writer for event in events}) == len(events) > 1
@@ -43,14 +41,14 @@ def _communicators(log: Log) -> Iterator[list[Event]]:
 
 
 def mismatched_calls(log: Log) -> None:
-    calls: dict[_Stream, dict[int, Event]] = defaultdict(dict)
+    calls: dict[_Lane, dict[int, Event]] = defaultdict(dict)
     for event in log["nccl.call"]:
-        calls[_stream(event)][number(event, "index") or 0] = event
+        calls[_lane(event)][number(event, "index") or 0] = event
     for counts in _communicators(log):
-        streams = [calls[_stream(event)] for event in counts]
-        is_whole = all(1 in stream for stream in streams)
-        for index in sorted(set(streams[0]).intersection(*streams)):
-            row = [stream[index] for stream in streams]
+        lanes = [calls[_lane(event)] for event in counts]
+        is_whole = all(1 in lane for lane in lanes)
+        for index in sorted(set(lanes[0]).intersection(*lanes)):
+            row = [lane[index] for lane in lanes]
             steps = {event.fields.get("step") for event in row}
             # A line that was lost from the log would shift one rank's calls against the rest.
             if len(steps) > 1 or (steps == {"0"} and not is_whole):
@@ -117,11 +115,8 @@ def unfinished_init(log: Log) -> None:
     if log.is_explained:
         return
     done = {event.fields.get("id") for event in log["nccl.init-complete"]}
-    begun: dict[str | None, list[Event]] = defaultdict(list)
-    for event in log["nccl.init-start"]:
-        if "id" in event.fields and event.fields["id"] not in done:
-            begun[event.fields["id"]].append(event)
-    if not (events := next(iter(begun.values()), None)):
+    begun = grouped((e.fields["id"], e) for e in log["nccl.init-start"] if "id" in e.fields)
+    if not (events := next((each for name, each in begun.items() if name not in done), None)):
         return
     size, came = number(events[0], "size") or 0, len({each.fields.get("member") for each in events})
     advice = (

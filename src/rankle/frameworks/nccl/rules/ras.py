@@ -1,9 +1,8 @@
 """Reports of NCCL's RAS. Its ranks are global only in a communicator of all the job's GPUs."""
 
-from collections import defaultdict
-
 from rankle.analysis.findings.codes import Code, Section
 from rankle.analysis.findings.fault import Standing
+from rankle.analysis.grouping import grouped
 from rankle.analysis.rules.messages import RANK_BEHIND, Log, members, number
 from rankle.model.events import Event
 from rankle.model.report import Certainty, Verdict
@@ -25,10 +24,8 @@ def silent_processes(log: Log) -> None:
     if not (events := log["ras.silent"]):
         return
     is_dead = any("dead" in event.fields for event in events)
-    ranks = {
-        r for event in events if _is_world(event) and (r := number(event, "member")) is not None
-    }
-    named = list(dict.fromkeys(c.fields["process"] for c in events if "process" in c.fields))
+    ranks = {r for e in events if _is_world(e) and (r := number(e, "member")) is not None}
+    named = list(dict.fromkeys(e.fields["process"] for e in events if "process" in e.fields))
     named = [name[:1].lower() + name[1:] for name in named]
     phrase = "is considered dead by NCCL's RAS" if is_dead else "does not answer NCCL's RAS"
     one = named[0] if len(named) == 1 else "a process of the job"
@@ -49,19 +46,18 @@ def silent_processes(log: Log) -> None:
 
 def lagging_ranks(log: Log) -> None:
     """One report of unequal counts is normal. Only a second with the same counts shows a hang."""
-    history: dict[tuple[str | None, str | None], list[Event]] = defaultdict(list)
-    for event in log["ras.counts"]:
-        history[event.fields.get("comm"), event.fields.get("operation")].append(event)
+    counts = log["ras.counts"]
+    history = grouped(((e.fields.get("comm"), e.fields.get("operation")), e) for e in counts)
     if not history:
         if log["ras.report"] and not log["ras.silent"]:
             log.note("NCCL's RAS shows no unequal counts; that does not rule out a hang")
         return
 
-    def sightings(events: list[Event]) -> int:
+    def repeats(events: list[Event]) -> int:
         return sum(event.count for event in events if event.fields == events[-1].fields)
 
-    events = max(history.values(), key=lambda each: (sightings(each) > 1, _is_world(each[-1])))
-    last, is_stuck = events[-1], sightings(events) > 1
+    events = max(history.values(), key=lambda each: (repeats(each) > 1, _is_world(each[-1])))
+    last, is_stuck = events[-1], repeats(events) > 1
     size, count = number(last, "size") or 0, number(last, "behind") or 0
     behind = members(last) if _is_world(last) and 2 * count <= size else []
     phrase = (

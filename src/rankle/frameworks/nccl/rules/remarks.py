@@ -50,9 +50,8 @@ def red_herrings(log: Log) -> None:
     has_nccl_lines = any(event.kind.startswith("nccl.") for event in log.job.snapshot.events)
     if has_nccl_lines and not (log.faults or log.has_stacks or log.job.snapshot.has_endings):
         advice = "run `rankle attach PID` during the hang, or log the calls with NCCL_DEBUG=INFO "
-        log.gap(
-            "the cause", "NCCL's lines show no fault", advice + "NCCL_DEBUG_SUBSYS=INIT,ENV,COLL"
-        )
+        advice += "NCCL_DEBUG_SUBSYS=INIT,ENV,COLL"
+        log.gap("the cause", "NCCL's lines show no fault", advice)
 
 
 def differences(log: Log) -> None:
@@ -64,10 +63,10 @@ def differences(log: Log) -> None:
     for event in log["nccl.setting"]:
         if (name := event.fields.get("name", "")) in catalog.known().agreed_settings:
             values[name][event.fields.get("value", "")].append(event)
-    for what, camps in values.items():
-        if len(camps) > 1 and not all(ranks_behind(events) for events in camps.values()):
-            sides = [f"{value} on {writers(events)}" for value, events in camps.items()]
-            log.note(f"{what} must agree across ranks, and is {listed(sides)}")
+    for what, sides in values.items():
+        if len(sides) > 1 and not all(ranks_behind(events) for events in sides.values()):
+            parts = [f"{value} on {writers(events)}" for value, events in sides.items()]
+            log.note(f"{what} must agree across ranks, and is {listed(parts)}")
 
 
 def known_hangs(log: Log) -> None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from rankle.analysis.findings.codes import DECLARED, Code, Section
 from rankle.analysis.findings.fault import Standing
+from rankle.analysis.grouping import grouped
 from rankle.analysis.job.links import is_loopback
 from rankle.analysis.rules.connections import WRONG_INTERFACE
 from rankle.analysis.rules.messages import Log, number, quote, ranks_behind
@@ -52,11 +53,8 @@ NCCL_ERROR = CUDA_ERROR.also("nccl-error")
 
 def warnings(log: Log, gravity: Gravity) -> dict[NcclWarning, list[Event]]:
     """In the order in which they first stand."""
-    found: dict[NcclWarning, list[Event]] = defaultdict(list)
-    for event in log["nccl.warning"]:
-        if (known := BY_NAME.get(event.fields.get("name", ""))) and known.gravity is gravity:
-            found[known].append(event)
-    return found
+    named = ((BY_NAME.get(event.fields.get("name", "")), event) for event in log["nccl.warning"])
+    return grouped((known, event) for known, event in named if known and known.gravity is gravity)
 
 
 def stated_faults(log: Log) -> None:
@@ -73,16 +71,14 @@ def suspected_faults(log: Log) -> None:
             log.note(f"probably a consequence: {quote(events)}")
         elif warning.name == "order":
             _report(log, warning, events, Standing.LEAD, Certainty.POSSIBLE, Verdict.DEADLOCK)
-        elif _came_after_a_timeout(log, events[0]):
+        elif any(_precedes(each, events[0]) for each in log["torch.timeout"]):
             log.note(f"a consequence of the time-out before it: {quote(events)}")
         else:
             _report(log, warning, events, log.standing(events), Certainty.LIKELY)
 
 
-def _came_after_a_timeout(log: Log, event: Event) -> bool:
-    return any(
-        each.source == event.source and each.line < event.line for each in log["torch.timeout"]
-    )
+def _precedes(one: Event, other: Event) -> bool:
+    return one.source == other.source and one.line < other.line
 
 
 def _report(

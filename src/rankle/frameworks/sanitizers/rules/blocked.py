@@ -20,7 +20,6 @@ SANITIZER_BLOCKED = Code(
     traits=Trait.OWN_CAUSE,
 )
 
-
 _NATIVE_WAITS = (WaitKind.NATIVE, WaitKind.MUTEX, WaitKind.JOIN, WaitKind.SPIN)
 
 
@@ -36,7 +35,6 @@ def _inside_sanitizer(root: Root, actor: Actor) -> Fault | None:
         return None
     if root.is_cycle and not all(sanitizers.runs_own_code(a.thread.native) for a in root.actors):
         return None
-    name = sanitizers.name_in(thread.native)
     advice = (
         "run the job without the sanitizer to confirm; then try a newer runtime, and keep signal "
         "handlers and callbacks from entering it"
@@ -45,15 +43,8 @@ def _inside_sanitizer(root: Root, actor: Actor) -> Fault | None:
     if wait.owner_gone:
         advice = FORK_ADVICE
         facts.append("a fork copies the runtime's locks as they are, but not their holders")
-    return Fault(
-        SANITIZER_BLOCKED,
-        Verdict.DEADLOCK if root.stuck else Verdict.STALL,
-        Words(
-            f"{phrases.name(actor)} is blocked inside the runtime of {name}, "
-            f"called from `{glibc.caller(thread.native)}`",
-            advice,
-            facts,
-        ),
-        root.ranks,
-        certainty=Certainty.LIKELY,
-    )
+    name, caller = sanitizers.name_in(thread.native), glibc.caller(thread.native)
+    inside = f"inside the runtime of {name}, called from `{caller}`"
+    words = Words(f"{phrases.name(actor)} is blocked {inside}", advice, facts)
+    verdict = Verdict.DEADLOCK if root.stuck else Verdict.STALL
+    return Fault(SANITIZER_BLOCKED, verdict, words, root.ranks, certainty=Certainty.LIKELY)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import filterfalse
 
 from rankle.analysis.findings import phrases
@@ -35,7 +35,6 @@ LOCK_ORDER_INVERSION = Code(
 SANITIZER_REPORT = Code(
     "sanitizer-report", Section.RACES, "Any other warning of the sanitizer's.", "Read its text."
 )
-
 
 _MOST_FINDINGS = 20
 _GRAVITY = (USE_AFTER_FREE, DESTROYED_IN_USE, DATA_RACE, LOCK_ORDER_INVERSION)
@@ -179,18 +178,10 @@ def _finding(events: Sequence[Event]) -> Fault:
         certainty = Certainty.POSSIBLE
         facts.append(f"{unseen[0]} may order the two in a way that the sanitizer cannot see")
     frames = dict.fromkeys(access.frame for access in accesses if access.frame)
-    return Fault(
-        code,
-        Verdict.FAILURE,
-        Words(headline, advice, facts),
-        ranks,
-        certainty=certainty,
-        standing=Standing.SYMPTOM,
-        places=[
-            Place(min(ranks, default=None), f.file, f.line, f.function, None, f.source, ranks)
-            for f in frames
-        ],
-    )
+    first = min(ranks, default=None)
+    places = [Place(first, f.file, f.line, f.function, None, f.source, ranks) for f in frames]
+    fault = Fault(code, Verdict.FAILURE, Words(headline, advice, facts), ranks, places=places)
+    return replace(fault, certainty=certainty, standing=Standing.SYMPTOM)
 
 
 def _fact(access: _Access) -> str:
@@ -201,7 +192,7 @@ def _fact(access: _Access) -> str:
         return f"{fact}; the report has no stack for that"
     if not access.frame or access.frame.function != access.innermost:
         fact += f" in `{access.innermost}`"
-    return fact + (f", at {phrases.position(access.frame)}" if access.frame else "")
+    return fact + phrases.at_frame(access.frame)
 
 
 def _describe(problem: str, accesses: Sequence[_Access]) -> tuple[Code, str, str]:

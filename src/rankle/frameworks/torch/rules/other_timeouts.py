@@ -22,16 +22,14 @@ def monitored_barrier(log: Log) -> None:
     absent = set(members(events[0]))
     is_world = events[0].rank in (None, 0)
     headline = ranks_do(absent, "has not reached `monitored_barrier` in time")
+    doubt = "without `wait_all_ranks=True`, only the first absent rank is named"
     log.find(
         Verdict.STALL,
         log.standing([*events, *log["torch.barrier-reached"]]),
         RANK_BEHIND,
         headline if is_world else f"{headline} (numbered within the group)",
         certainty=Certainty.LIKELY,
-        evidence=[
-            quote(events),
-            "without `wait_all_ranks=True`, only the first absent rank is named",
-        ],
+        evidence=[quote(events), doubt],
         help=LOOK_THERE,
         culprits=absent if is_world else (),
         waiting=ranks_behind(events),
@@ -45,17 +43,13 @@ def stuck_watchdog(log: Log) -> None:
         log.note(f"the watchdog's own thread was stuck too: {quote(events)}")
         return
     gil = "PyTorch then failed to get the GIL, so a thread may be blocked while it holds that"
+    unknown = "a CUDA or NCCL call that blocks, or a held GIL, does this"
     log.find(
         Verdict.STALL,
         log.standing(events),
         WATCHDOG_STUCK,
         f"PyTorch's watchdog thread stopped making progress in {writers(events)}",
         certainty=Certainty.POSSIBLE,
-        evidence=[
-            quote(events),
-            gil
-            if log["torch.gil"]
-            else "a CUDA or NCCL call that blocks, or a held GIL, does this",
-        ],
+        evidence=[quote(events), gil if log["torch.gil"] else unknown],
         help="raise TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC, and use `rankle attach` during the hang",
     )

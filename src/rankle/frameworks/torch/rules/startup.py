@@ -17,7 +17,6 @@ PORT_IN_USE = Code(
     "Choose another `MASTER_PORT`.",
 )
 
-
 _LAUNCH = (
     "start every rank: in Slurm use `srun`, with the node and task counts that the trainer has; "
     "if they were started, the first error is in their logs"
@@ -31,7 +30,6 @@ def port(log: Log) -> None:
             log.standing(events),
             PORT_IN_USE,
             "the rendezvous store could not listen, because its port is in use",
-            certainty=Certainty.PROVEN,
             evidence=[quote(events)],
             help="choose another MASTER_PORT, or end the run that holds it (`ss -ltnp`)",
         )
@@ -56,17 +54,14 @@ def missing_ranks(log: Log) -> None:
         counted = f"only {joined} of {wanted}" if wanted else "not all"
         headline = f"{counted} processes joined the rendezvous before it timed out"
         culprits = unseen if (joined, wanted) == (len(seen), size) else set()
+        reason = "the others were never started, died or could not connect"
         log.find(
             Verdict.DEADLOCK,
             log.standing(events),
             RANK_NEVER_LAUNCHED,
             f"{ranks_do(culprits, 'has never started')}: {headline}" if culprits else headline,
             certainty=Certainty.LIKELY,
-            evidence=[
-                quote(events),
-                lines,
-                "the others were never started, died or could not connect",
-            ],
+            evidence=[quote(events), lines, reason],
             help=_LAUNCH,
             culprits=culprits,
             waiting=ranks_behind(events) | seen,

@@ -49,9 +49,8 @@ def watchdog(log: Log) -> None:
     elif log["torch.desync.absent"]:
         _never_entered(log, GroupLines(DEFAULT_GROUP, is_assumed=True), [])
     elif statuses := log["torch.status"]:
-        log.note(
-            f"{writers(statuses)} gave only the state of a queue, after another rank's time-out"
-        )
+        who = writers(statuses)
+        log.note(f"{who} gave only the state of a queue, after another rank's time-out")
 
 
 def _who(lines: GroupLines) -> str:
@@ -129,9 +128,7 @@ def _never_entered(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool
     entered = lines.ranks(lines.timeouts)
     behind = lines.ranks(short)
     entered |= lines.ranks(lines.statuses) - behind
-    facts = (
-        [f"{writers(short)} had enqueued only {short[0].fields.get('enqueued')}"] if short else []
-    )
+    facts = [f"{writers(short)} had enqueued only {e.fields.get('enqueued')}" for e in short[:1]]
     if lines.is_world and len(found) <= 1 and (reports := log["torch.desync.absent"]):
         behind |= set(members(reports[0]))
         facts.append(f"PyTorch's desync report says `{reports[0].text[:160]}`")
@@ -205,6 +202,7 @@ def still_working(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
         return False
     late = ranks_do(busy, "was still working") if busy else "some rank was still working"
     title, elapsed = bar.fields.get("title") or "a progress bar", number(bar, "elapsed") or 0
+    guess = f"{name_ranks(busy)} printed no time-out, so the bar is taken to be its (inferred)"
     log.find(
         Verdict.STALL,
         log.standing(lines.timeouts),
@@ -214,9 +212,7 @@ def still_working(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
         evidence=[
             timed_out(lines),
             f"`{title}` was at {bar.fields.get('percent')}% after {duration(elapsed)}",
-            f"{name_ranks(busy)} printed no time-out, so the bar is taken to be its (inferred)"
-            if busy and bar.rank is None
-            else "",
+            guess if busy and bar.rank is None else "",
             "the error names NCCL and the ranks that waited; neither is at fault",
             _ASSUMED * lines.is_assumed,
         ],

@@ -46,9 +46,8 @@ def groups(log: Log) -> list[GroupLines]:
     for event in statuses:
         if "group" in event.fields and "sequence" in event.fields:
             named[_speech(event)].add(event.fields["group"])
-    timeouts = _without_echoes(log["torch.timeout"]) or [
-        event for event in statuses if "sequence" in event.fields
-    ]
+    numbered = [event for event in statuses if "sequence" in event.fields]
+    timeouts = _without_echoes(log["torch.timeout"]) or numbered
 
     def group_of(event: Event) -> str | None:
         names = named.get(_speech(event), set())
