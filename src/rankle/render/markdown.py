@@ -45,12 +45,15 @@ def _list(items: Iterable[str]) -> str:
 
 def _blocks(report: Report, pictures: Pictures) -> Iterator[str]:
     yield f"## {report.verdict.value}: {_prose(report.summary)}"
-    for number, finding in enumerate(report.findings[:_MOST_FINDINGS]):
-        if number:
-            yield f"### Also: {_prose(finding.headline)}"
-        yield from _finding(finding)
-    if (more := len(report.findings) - _MOST_FINDINGS) > 0:
-        yield f"{more} more findings are in the JSON report."
+    for kind, findings in (("findings", report.findings), ("warnings", report.warnings)):
+        for number, finding in enumerate(findings[:_MOST_FINDINGS]):
+            if kind == "warnings":
+                yield f"### Warning: {_prose(finding.headline)}"
+            elif number:
+                yield f"### Also: {_prose(finding.headline)}"
+            yield from _finding(finding)
+        if (more := len(findings) - _MOST_FINDINGS) > 0:
+            yield f"{more} more {kind} are in the JSON report."
     for timeline in pictures.timelines:
         yield from _timeline(timeline)
     skipped = skipped_by_call(report) if isinstance(report, FuzzReport) else []
@@ -58,9 +61,9 @@ def _blocks(report: Report, pictures: Pictures) -> Iterator[str]:
         f"{each.name} is {listed([f'{value} on {ranks}' for value, ranks in each.values])}"
         for each in pictures.settings
     ]
-    gaps = [f"{what}: {why}; {advice}" for what, why, advice in phrases.gaps(report)]
+    gaps = phrases.gap_sentences(report)[:_MOST_GAPS]
     sections = {"Notes": report.notes, "Unsupported": skipped, "Settings that differ": settings}
-    for title, items in (*sections.items(), ("Gaps", gaps[:_MOST_GAPS])):
+    for title, items in (*sections.items(), ("Gaps", gaps)):
         if items:
             yield from (f"### {title}", _list(items))
     if stacks := [stack for stack in report.stacks if not stack.idle][:_MOST_STACKS]:

@@ -50,10 +50,11 @@ def blame(finding: Finding) -> str:
 
 
 def culprits(finding: Finding) -> str:
-    if not finding.culprit_ranks:
-        return "none named"
+    named = [name_ranks(finding.culprit_ranks)] if finding.culprit_ranks else []
+    if devices := finding.culprit_devices:
+        named.append(f"device{'s' * (len(devices) > 1)} {listed(devices, 3)}")
     hosts = f" on {listed(finding.culprit_hosts, 3)}" if finding.culprit_hosts else ""
-    return name_ranks(finding.culprit_ranks) + hosts
+    return " with ".join(named) + hosts if named else "none named"
 
 
 def gaps(report: Report) -> list[tuple[str, str, str]]:
@@ -62,6 +63,10 @@ def gaps(report: Report) -> list[tuple[str, str, str]]:
     for gap in report.gaps:
         alike[gap.why, gap.help].append(gap.what)
     return [(listed(subjects, 2), why, advice) for (why, advice), subjects in alike.items()]
+
+
+def gap_sentences(report: Report) -> list[str]:
+    return [f"{what}: {why}; {advice}" for what, why, advice in gaps(report)]
 
 
 def window(site: WindowSite, *, is_first: bool) -> str:

@@ -48,25 +48,35 @@ def _lines(report: Report, *, stacks: bool) -> Iterator[Text]:
     if others and isinstance(others[0], FailureGroup):
         # Each is a failure of its own, and not a side of the first.
         for finding in others:
-            yield Text()
-            yield _line(("also: ", "bold"), (finding.headline, "bold"))
+            yield from (Text(), _line(("also: ", "bold"), (finding.headline, "bold")))
             yield from _finding(finding)
         others = ()
     skipped = skipped_by_call(report) if isinstance(report, FuzzReport) else []
-    if others or report.notes or report.gaps or skipped:
+    remarks = (
+        ("also: ", "bold", [_in_brief(each) for each in others], _OTHERS_SHOWN),
+        ("warning: ", "bold yellow", [_warning(each) for each in report.warnings], _OTHERS_SHOWN),
+        ("note: ", "bold", report.notes, None),
+        ("unsupported: ", "bold", skipped, None),
+        ("gap: ", "bold yellow", phrases.gap_sentences(report), 2 * _OTHERS_SHOWN),
+    )
+    if any(texts for _, _, texts, _ in remarks):
         yield Text()
-    for finding in others if stacks else others[:_OTHERS_SHOWN]:
-        where = f" ({location(finding.places[0])})" if finding.places else ""
-        yield _line(("also: ", "bold"), finding.headline + where)
-    if len(others) > _OTHERS_SHOWN and not stacks:
-        yield _line(("also: ", "bold"), f"{len(others) - _OTHERS_SHOWN} more; see --stacks")
-    for note in report.notes:
-        yield _line(("note: ", "bold"), note)
-    for line in skipped:
-        yield _line(("unsupported: ", "bold"), line)
-    yield from _gaps(report, everything=stacks)
+    for label, style, texts, most in remarks:
+        shown = texts if stacks else texts[:most]
+        yield from (_line((label, style), text) for text in shown)
+        if len(shown) < len(texts):
+            yield _line((label, style), f"{len(texts) - len(shown)} more; see --stacks")
     for stack in report.stacks if stacks else ():
         yield from _stack(stack)
+
+
+def _in_brief(finding: Finding) -> str:
+    return finding.headline + (f" ({location(finding.places[0])})" if finding.places else "")
+
+
+def _warning(finding: Finding) -> str:
+    """There may be no finding above it, so it names its own culprit and fix."""
+    return f"{_in_brief(finding)}; culprit: {phrases.culprits(finding)}; fix: {finding.help}"
 
 
 def _finding(finding: Finding) -> Iterator[Text]:
@@ -114,15 +124,6 @@ def _hunted(finding: HuntFinding) -> Iterator[Text]:
     if finding.replay:
         yield _line(("  replay: ", "bold"), finding.replay)
         yield _line((f"          {phrases.replay_odds(finding)}", "dim"))
-
-
-def _gaps(report: Report, *, everything: bool) -> Iterator[Text]:
-    gaps = phrases.gaps(report)
-    shown = gaps[: None if everything else 2 * _OTHERS_SHOWN]
-    for what, why, advice in shown:
-        yield _line(("gap: ", "bold yellow"), f"{what}: {why}; {advice}")
-    if len(shown) < len(gaps):
-        yield _line(("gap: ", "bold yellow"), f"{len(gaps) - len(shown)} more; see --stacks")
 
 
 def _stack(stack: Stack) -> Iterator[Text]:
