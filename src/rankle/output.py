@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from os.path import samefile
 from typing import TextIO
 
@@ -76,7 +75,7 @@ class Outputs:
         """Raises `RankleError` if an output would replace one of these files."""
         files = [path for path in inputs if path != "-" and os.path.isfile(path)]
         for option, path in self._paths.items():
-            if path != "-" and os.path.isfile(path) and any(map(partial(samefile, path), files)):
+            if path != "-" and os.path.isfile(path) and any(samefile(path, f) for f in files):
                 raise RankleError(f"--{option} would overwrite {path}, which is being read")
 
     def check_folders(self) -> None:
@@ -131,8 +130,7 @@ def _encoded(option: str, snapshot: Snapshot, report: Report) -> bytes:
 class StatusLine:
     """One line of progress on standard error, if that is a terminal."""
 
-    def __init__(self) -> None:
-        self._width = 0
+    _width = 0
 
     def show(self, message: str) -> None:
         if sys.stderr.isatty():
@@ -140,7 +138,7 @@ class StatusLine:
                 print(f"\r{message:{self._width}}", end="", file=sys.stderr, flush=True)
             self._width = len(message)
 
-    def clear(self) -> None:
+    def close(self) -> None:
         if self._width:
             self.show("")  # Blanks the line,
             self.show("")  # and returns to its start.
@@ -148,9 +146,6 @@ class StatusLine:
 
 @contextlib.contextmanager
 def progress(message: str) -> Iterator[None]:
-    line = StatusLine()
-    line.show(message)
-    try:
+    with contextlib.closing(StatusLine()) as line:
+        line.show(message)
         yield
-    finally:
-        line.clear()

@@ -50,7 +50,10 @@ def fuzz(backend: Backend, options: FuzzOptions, outputs: Outputs) -> int:
     if importlib.util.find_spec("hypothesis") is None:
         raise RankleError("fuzz needs Hypothesis: install Rankle with its extra, `rankle[fuzz]`")
     outputs.check_folders()
-    python = _interpreter(options.python)
+    if not (interpreter := shutil.which(options.python or sys.executable)):
+        advice = "install one, or mend the path"
+        raise RankleError(f"--python: there is no interpreter at {options.python}; {advice}")
+    python = os.path.abspath(interpreter)
     seed = random.randrange(1 << 31) if options.seed is None else options.seed
 
     def work(stop: Stop) -> int:
@@ -70,14 +73,6 @@ def fuzz(backend: Backend, options: FuzzOptions, outputs: Outputs) -> int:
         return outputs.deliver(first_snapshot(incidents), report)
 
     return guarded(work)
-
-
-def _interpreter(given: str | None) -> str:
-    if found := shutil.which(given or sys.executable):
-        return os.path.abspath(found)
-    raise RankleError(
-        f"--python: there is no interpreter at {given}; install one, or mend the path"
-    )
 
 
 def _inspect(backend: Backend, python: str, deadline: float, stop: Stop) -> dict[str, str]:

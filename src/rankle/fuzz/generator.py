@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rankle.fuzz.adapter import Backend
-from rankle.fuzz.programs import ITEM_BYTES, REDUCING, ROOTED, Kind, Operation, Program, subgroups
+from rankle.fuzz.programs import ITEM_BYTES, REDUCING, ROOTED, Kind, Operation, Program
 
 _MOST_OPERATIONS = 12
 _SMALL_SIZES = (0, 1, 1, 2, 3, 5, 8, 16, 33, 100)
@@ -38,8 +38,10 @@ class Pattern:
 
 
 def groups_of(backend: Backend) -> list[tuple[int, ...]]:
-    every = subgroups(backend.ranks)
-    return [group for group in every if len(group) < backend.ranks or backend.has_second_world]
+    """Groups that overlap, groups that do not, a lone rank, and a second group of all ranks."""
+    everyone = tuple(range(backend.ranks))
+    groups = (everyone[:-1], everyone[1:], everyone[::2], everyone[1::2], everyone[-1:], everyone)
+    return [each for each in dict.fromkeys(groups) if each != everyone or backend.has_second_world]
 
 
 def is_legal(operation: Operation, backend: Backend) -> bool:

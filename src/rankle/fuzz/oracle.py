@@ -64,10 +64,10 @@ def parts(kind: Kind, operation: Operation, members: int, tensor: int = 0) -> li
         return Run(tuple(map(_REDUCTIONS[operation.reduction], columns)), length)
 
     counts = [count(member) for member in everyone]
+    getters = [root] if kind in (Kind.REDUCE, Kind.GATHER) else everyone
     match kind:
         case Kind.ALL_REDUCE | Kind.REDUCE:
             total = (reduced(everyone),)
-            getters = everyone if kind is Kind.ALL_REDUCE else [root]
             return [Part(given(m), total if m in getters else None) for m in everyone]
         case Kind.SCAN:
             return [Part(given(m), (reduced(everyone[: m + 1]),)) for m in everyone]
@@ -82,28 +82,18 @@ def parts(kind: Kind, operation: Operation, members: int, tensor: int = 0) -> li
             return [Part(given(m, sum(counts)), pieces[m], counts, counts) for m in everyone]
         case Kind.ALL_GATHER | Kind.GATHER:
             gathered = tuple(given(m, counts[m]) for m in everyone)
-            getters = everyone if kind is Kind.ALL_GATHER else [root]
-            return [
-                Part(gathered[m], gathered if m in getters else None, (), counts) for m in everyone
-            ]
+            gets = [gathered if m in getters else None for m in everyone]
+            return [Part(gathered[m], gets[m], (), counts) for m in everyone]
         case Kind.SCATTER:
             whole = given(root, sum(counts))
-            return [
-                Part(whole if m == root else None, (whole.piece(counts, m),), counts)
-                for m in everyone
-            ]
+            pieces = [(whole.piece(counts, m),) for m in everyone]
+            return [Part(whole if m == root else None, pieces[m], counts) for m in everyone]
         case Kind.ALL_TO_ALL:
-            table = [[count(sender + 2 * m) for m in everyone] for sender in everyone]
-            inputs = [given(sender, sum(table[sender])) for sender in everyone]
-            return [
-                Part(
-                    inputs[m],
-                    tuple(inputs[sender].piece(table[sender], m) for sender in everyone),
-                    table[m],
-                    [row[m] for row in table],
-                )
-                for m in everyone
-            ]
+            sent = [[count(sender + 2 * m) for m in everyone] for sender in everyone]
+            received = [[row[m] for row in sent] for m in everyone]
+            inputs = [given(sender, sum(sent[sender])) for sender in everyone]
+            gets = [tuple(inputs[s].piece(sent[s], m) for s in everyone) for m in everyone]
+            return [Part(inputs[m], gets[m], sent[m], received[m]) for m in everyone]
         case Kind.BROADCAST:
             return [Part(given(m), (given(root),)) for m in everyone]
         case Kind.SEND_RECEIVE:

@@ -4,23 +4,14 @@ Every rank issues a program's operations in one order, and each operation makes 
 So any list of operations is a valid program, and so is any part of it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from rankle.model.wording import name_ranks
 
-ITEM_BYTES = {
-    "int8": 1,
-    "uint8": 1,
-    "int16": 2,
-    "int32": 4,
-    "int64": 8,
-    "float16": 2,
-    "bfloat16": 2,
-    "float32": 4,
-    "float64": 8,
-}
+ITEM_BYTES = {"int8": 1, "uint8": 1, "int16": 2, "int32": 4, "int64": 8}
+ITEM_BYTES |= {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 MOST_RANKS = 64
 """Their values have to add up within an int8."""
 
@@ -118,10 +109,3 @@ def in_turn(programs: Iterable[Program]) -> Program:
     """One program that does what these do, each finishing before the next begins."""
     closed = (program.keeping(range(len(program.operations))) for program in programs)
     return Program(tuple(operation for program in closed for operation in program.operations))
-
-
-def subgroups(ranks: int) -> Sequence[tuple[int, ...]]:
-    """Groups that overlap, groups that do not, a lone rank, and a second group of all ranks."""
-    everyone = tuple(range(ranks))
-    groups = (everyone[:-1], everyone[1:], everyone[::2], everyone[1::2], everyone[-1:], everyone)
-    return list(dict.fromkeys(groups))

@@ -61,11 +61,6 @@ def supervise(backend: Backend, script: Path, patience: Patience) -> Supervised:
     return Supervised(launch.command, environment, log, patience, ends_at_crash=True)
 
 
-class _Hello(msgspec.Struct):
-    rank: int
-    size: int
-
-
 class Ranks:
     def __init__(self, backend: Backend, scratch: Path, stop: Stop) -> None:
         """`scratch` must be private: the ranks run whatever comes through the socket in it."""
@@ -179,14 +174,14 @@ class Ranks:
         self.start_seconds = time.monotonic() - began
         return job
 
-    def _rank_in(self, line: bytes) -> int:
-        hello = msgspec.json.decode(line, type=_Hello)
-        if hello.size != self._backend.ranks:
+    def _rank_in(self, hello: bytes) -> int:
+        rank, size = msgspec.json.decode(hello, type=tuple[int, int])
+        if size != self._backend.ranks:
             raise RankleError(
-                f"{self._backend.ranks} ranks were started, and each sees a job of {hello.size}: "
+                f"{self._backend.ranks} ranks were started, and each sees a job of {size}: "
                 "put the launcher that belongs to this library first on PATH"
             )
-        return hello.rank
+        return rank
 
 
 def _read_line(link: socket.socket) -> bytes:

@@ -3,15 +3,16 @@
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rankle.fuzz import source
 from rankle.fuzz.adapter import Backend
 from rankle.fuzz.failures import Failure, from_diagnosis
-from rankle.fuzz.programs import Program
+from rankle.fuzz.programs import Program, in_turn
 from rankle.fuzz.ranks import HANG_SECONDS, supervise
 from rankle.model.report import Verdict
+from rankle.reruns.rates import Tally
 from rankle.storage.files import WriteError, write_file
 from rankle.watch.detect.hangs import Diagnosis, Patience
 from rankle.watch.process.guard import Stop
@@ -32,9 +33,8 @@ class Found:
     """What had run on the same ranks before it."""
     count: int = 1
     is_reduced: bool = False
-    runs: int = 0
-    """Of the script, as is `failures`."""
-    failures: int = 0
+    tally: Tally = field(default_factory=Tally)
+    """Of the script's runs."""
     diagnosis: Diagnosis | None = None
     """Of the script's first failure, which points at the script's own lines."""
 
@@ -49,23 +49,17 @@ class Found:
 
 def launch_command(backend: Backend, script: Path) -> str:
     launch = backend.launch(str(script))
-    variables = (
-        f"{name}={os.environ.get(name, value)}" for name, value in launch.variables.items()
-    )
-    return shlex.join([*(["env", *variables] if launch.variables else []), *launch.command])
+    variables = [f"{name}={os.environ.get(name, own)}" for name, own in launch.variables.items()]
+    return shlex.join(["env", *variables, *launch.command] if variables else launch.command)
 
 
 def write_script(found: Found, backend: Backend) -> None:
     """Raises `RankleError`."""
-    odds = f"This script failed in {found.failures} of {found.runs} runs. " * bool(found.runs)
-    release = f"{backend.module} {backend.facts['version']}"
-    lines = (
-        f"{release}, {backend.ranks} ranks: {found.failure.signature}",
-        f"{odds}Run it with:",
-        "",
-        f"    {launch_command(backend, Path(found.script.name))}",
-    )
-    text = source.script(found.program, backend, "\n".join(lines))
+    tally, release = found.tally, f"{backend.module} {backend.facts['version']}"
+    title = f"{release}, {backend.ranks} ranks: {found.failure.signature}"
+    odds = f"This script failed in {tally.failures} of {tally.runs} runs. " * bool(tally.runs)
+    launch = launch_command(backend, Path(found.script.name))
+    text = source.script(found.program, backend, f"{title}\n{odds}Run it with:\n\n    {launch}")
     try:
         found.folder.mkdir(exist_ok=True)
         write_file(found.script, text.encode())
@@ -75,20 +69,18 @@ def write_script(found: Found, backend: Backend) -> None:
 
 def measure(found: Found, backend: Backend, start_seconds: float, stop: Stop) -> None:
     """Raises `OutOfTime`. A script that passes once is made to loop for longer."""
-    operations = found.program.keeping(range(len(found.program.operations))).operations
+    operations = in_turn([found.program]).operations
     # Whether two calls overlap is a matter of timing, which differs on a reader's machine.
     overlaps = any(operation.wait_after for operation in operations)
     repeats = _MORE_REPEATS if found.program.repeats > 1 else _FEW_REPEATS if overlaps else 1
     found.program = Program(operations, repeats)
-    while found.runs < _RUNS:
+    while found.tally.runs < _RUNS:
         write_script(found, backend)
         outcome = _run(found, backend, start_seconds, stop)
         if outcome is None and not found.is_elusive:
-            found.program = replace(found.program, repeats=_MORE_REPEATS)
-            found.runs = found.failures = 0
+            found.program, found.tally = Program(operations, _MORE_REPEATS), Tally()
             continue
-        found.runs += 1
-        found.failures += outcome is not None
+        found.tally.add(failed=outcome is not None)
         found.diagnosis = found.diagnosis or outcome
 
 

@@ -70,7 +70,7 @@ class Search:
                 raise
             self.ended_early = str(error)
         finally:
-            self._status.clear()
+            self._status.close()
             self._ranks.end()
 
     def _prepare(self) -> None:

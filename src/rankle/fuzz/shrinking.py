@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import astuple, replace
 
 import hypothesis
 from hypothesis import strategies as st
@@ -21,9 +21,8 @@ REPEATS = 20
 """A failure that comes only sometimes gets several chances in one run."""
 _SMALLEST_SUBSETS = 2
 _MOST_SUBSETS = 300
-_EXAMPLES = 60
 _SETTINGS = hypothesis.settings(
-    max_examples=_EXAMPLES,
+    max_examples=60,
     database=None,
     deadline=None,
     phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
@@ -100,9 +99,9 @@ class Shrinker:
 
 def _simpler(operation: Operation) -> st.SearchStrategy[Operation]:
     """Mostly the operation as it is, and shrinking towards the simplest of its call."""
-    plain, choices = Operation(operation.call), {}
-    for name in (field.name for field in fields(Operation)):
-        value, simplest = getattr(operation, name), getattr(plain, name)
+    choices = {}
+    for name, value in vars(operation).items():
+        simplest = getattr(Operation(operation.call), name)
         if name in ("size", "tensors") and value > 1:
             choices[name] = st.integers(1, 8 * value).map(lambda n, most=value: min(n, most))  # type: ignore[misc]
         elif value != simplest:
@@ -113,9 +112,6 @@ def _simpler(operation: Operation) -> st.SearchStrategy[Operation]:
 def _weight(program: Program) -> tuple[int, int, int]:
     """What "simpler" means."""
     operations = program.operations
-    unusual = sum(
-        getattr(each, field.name) != getattr(Operation(each.call), field.name)
-        for each in operations
-        for field in fields(Operation)
-    )
+    pairs = (zip(astuple(each), astuple(Operation(each.call)), strict=True) for each in operations)
+    unusual = sum(value != simplest for pair in pairs for value, simplest in pair)
     return len(operations), sum(max(1, each.size) * each.tensors for each in operations), unusual

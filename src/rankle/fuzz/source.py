@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
 from rankle.fuzz import oracle
-from rankle.fuzz.adapter import Backend, Call, Result
+from rankle.fuzz.adapter import Backend, Result
 from rankle.fuzz.oracle import Part, Run
 from rankle.fuzz.programs import Kind, Operation, Program
 
@@ -102,10 +102,8 @@ class _Step:
         yield {rank: f"{self._x} = {self._input(parts)}" for rank, parts in givers.items()}
         if self._call.result is Result.BUFFER:
             lengths = {rank: sum(run.length for run in p.gets) for rank, (p, *_) in each if p.gets}
-            yield {
-                rank: f"{self._y} = {self._tensor([Run((_UNWRITTEN,), length)])}"
-                for rank, length in lengths.items()
-            }
+            blanks = {rank: Run((_UNWRITTEN,), length) for rank, length in lengths.items()}
+            yield {rank: f"{self._y} = {self._tensor([run])}" for rank, run in blanks.items()}
         if operation.lag:
             yield {operation.lag[0]: f"import time; time.sleep({operation.lag[1]})"}
         yield {rank: self._issue(parts[0]) for rank, parts in each}
@@ -133,9 +131,10 @@ class _Step:
 
     def _issue(self, part: Part) -> str:
         operation, backend, members = self._operation, self._backend, self._members
-        call: Call = self._call.receiver if self._call.receiver and part.gets else self._call
+        call = self._call.receiver if self._call.receiver and part.gets else self._call
         peer = (operation.root + 1) % len(members)
-        template = call.blocking if operation.wait_after is None else call.started
+        blocks = operation.wait_after is None
+        template = call.blocking if blocks else call.started
         assert template
         line = template.format(
             x=self._x,
@@ -152,7 +151,6 @@ class _Step:
         )
         # `{group}` may bring its own comma, or be empty.
         line = line.replace("(, ", "(")
-        blocks = operation.wait_after is None
         return self._keeping_result(line) if blocks else f"{self._handle} = {line}"
 
     def _input(self, parts: Sequence[Part]) -> str:

@@ -1,7 +1,5 @@
 """The report of a search, and the folder of each of its failures."""
 
-from collections.abc import Iterator
-
 from msgspec.structs import asdict, replace
 
 from rankle.fuzz.reproducers import Found, launch_command, write_script
@@ -10,7 +8,6 @@ from rankle.fuzz.worker import serve
 from rankle.model.report import SCHEMA_VERSION, Verdict
 from rankle.model.searches import FuzzFinding, FuzzReport, Skipped
 from rankle.model.snapshot import Gap
-from rankle.reruns.rates import rate_of
 from rankle.storage.files import remove_empty
 from rankle.watch.detect.hangs import Diagnosis, diagnosis_of
 from rankle.watch.incidents import write_incident
@@ -30,12 +27,17 @@ def summarise(search: Search) -> FuzzReport:
         verdict, summary = Verdict.HEALTHY, passed
     else:
         verdict, summary = Verdict.INCONCLUSIVE, f"no program was run on {subject}"
+    gaps = []
+    if search.ended_early:
+        gaps = [Gap("the rest of the search", search.ended_early, "mend that, and search again")]
+    elif not (search.programs or findings):
+        gaps = [Gap("the search", "it ended before its first program", "give it more --seconds")]
     return FuzzReport(
         schema=SCHEMA_VERSION,
         verdict=verdict,
         summary=summary,
         findings=findings,
-        gaps=tuple(_gaps(search)),
+        gaps=tuple(gaps),
         notes=(passed,) if findings else (),
         backend=backend.name,
         version=backend.facts["version"],
@@ -50,15 +52,8 @@ def summarise(search: Search) -> FuzzReport:
 
 def _order(found: Found) -> tuple[int, ...]:
     """A crash that a short script repeats is worth more than a hang that came once."""
-    length = len(found.program.operations)
-    return not found.failures, not found.is_reduced, found.is_elusive, -found.failures, length
-
-
-def _gaps(search: Search) -> Iterator[Gap]:
-    if search.ended_early:
-        yield Gap("the rest of the search", search.ended_early, "mend that, and search again")
-    elif not (search.programs or search.found):
-        yield Gap("the search", "it ended before its first program", "give it more --seconds")
+    failures, length = found.tally.failures, len(found.program.operations)
+    return not failures, not found.is_reduced, found.is_elusive, -failures, length
 
 
 def _diagnosis(found: Found) -> Diagnosis:
@@ -91,5 +86,5 @@ def _finding(found: Found, search: Search) -> FuzzFinding:
         operations=tuple(map(str, found.program.operations)),
         reduced=found.is_reduced,
         launch=launch_command(search.backend, found.script),
-        reproducer_rate=rate_of(found.runs, found.failures) if found.runs else None,
+        reproducer_rate=found.tally.rate if found.tally.runs else None,
     )

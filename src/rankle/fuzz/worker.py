@@ -34,7 +34,7 @@ def serve() -> None:
             wrong.append({"line": sys._getframe(1).f_lineno, "text": difference})
 
     names["check"] = check
-    link.sendall(json.dumps({"rank": names["rank"], "size": names["size"]}).encode() + b"\n")
+    link.sendall(json.dumps([names["rank"], names["size"]]).encode() + b"\n")
     for source, repeats in orders:
         answer: dict[str, Any] = {}
         try:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankle.hunt.plans import Plan
+from rankle.hunt.plans import Plan, Starvation
 from rankle.knowledge import catalog
 from rankle.model.errors import RankleError
 from rankle.watch.process.messages import preload_library
@@ -50,11 +50,9 @@ class Board:
 
     def set_up(self, plan: Plan, environment: Mapping[str, str]) -> dict[str, str]:
         """Returns the environment in which a run follows the plan."""
-        spell = plan.starvation
-        starving = (0, 0, 0, 0)
-        if spell:
-            ends = _micros(spell.start), _micros(spell.start + spell.seconds)
-            starving = (*ends, spell.half, spell.whole_ranks)
+        spell = plan.starvation or Starvation(0, 0, 0)
+        ends = _micros(spell.start), _micros(spell.start + spell.seconds)
+        starving = *ends, spell.half, spell.whole_ranks
         self._path.unlink(missing_ok=True)
         with self._path.open("wb", buffering=0) as file:
             file.truncate(_TEXT_AT + _TEXT_BYTES)
@@ -89,21 +87,11 @@ class Board:
                 if not 0 < number <= _SITES:
                     continue
                 entry = os.pread(file.fileno(), _SITE.size, _SITES_AT + (number - 1) * _SITE.size)
-                key, *_, visits, pauses, shared, text, at, micros, rank, thread = _SITE.unpack(
-                    entry
-                )
+                site, *_, visits, pauses, shared, text, at, took, rank, thread = _SITE.unpack(entry)
                 raw = os.pread(file.fileno(), _TEXT_PER_SITE, _TEXT_AT + text) if text else b""
-                yield Visit(
-                    site=key,
-                    visits=visits,
-                    is_shared=bool(shared),
-                    description=os.fsdecode(raw.partition(b"\0")[0]),
-                    pauses=pauses,
-                    last_pause_at=at / 1e6,
-                    last_pause_seconds=micros / 1e6,
-                    rank=rank if rank >= 0 else None,
-                    thread=thread,
-                )
+                description = os.fsdecode(raw.partition(b"\0")[0])
+                last_pause = at / 1e6, took / 1e6, rank if rank >= 0 else None, thread
+                yield Visit(site, visits, bool(shared), description, pauses, *last_pause)
 
 
 def _micros(seconds: float) -> int:

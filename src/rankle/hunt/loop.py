@@ -15,21 +15,13 @@ from rankle.hunt.board import Visit, disturbing_library
 from rankle.hunt.narrowing import Narrowing
 from rankle.hunt.options import HuntOptions
 from rankle.hunt.plans import Plan, new_seed
-from rankle.hunt.state import (
-    STATE_FORMAT,
-    Group,
-    State,
-    Tally,
-    load_replay,
-    load_state,
-    save_replay,
-    save_state,
-)
+from rankle.hunt.state import STATE_FORMAT, Group, State, load_replay, load_state, save_replay
 from rankle.hunt.summary import summarise
 from rankle.hunt.trials import Trial, Trials
 from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
 from rankle.output import Outputs, StatusLine
+from rankle.reruns.rates import Tally
 from rankle.watch.incidents import Keeping, first_snapshot, new_folder, write_incident
 from rankle.watch.process.guard import OutOfTime, Stop, guarded
 
@@ -37,6 +29,7 @@ _ALWAYS = 5
 """So many undisturbed failures in a row, and there is nothing rare to hunt."""
 _SEARCH_SHARE = 0.6
 _MOST_WINDOWS = 3
+_WIDEST_WINDOW = 4
 _REPLAYS, _SLOW_REPLAYS, _SLOW_SECONDS = 10, 5, 3.0
 _SAVE_SECONDS = 2.0
 
@@ -62,7 +55,7 @@ def hunt(command: Sequence[str], options: HuntOptions, outputs: Outputs) -> int:
         if options.seconds:
             stop.deadline = time.monotonic() + options.seconds
         with tempfile.TemporaryDirectory(prefix="rankle-hunt-") as scratch:
-            trials = Trials(command, options, Path(scratch), stop)
+            trials = Trials(command, options, state.search, Path(scratch), stop)
             _Hunt(state, folder, trials, options, replay).run()
         report = summarise(state, folder, trials, options, interrupted=stop.is_asked)
         incidents = (folder / group.folder for group in state.commonest())
@@ -98,14 +91,11 @@ class _Hunt:
         self._status, self._keeping = StatusLine(), Keeping()
 
     def run(self) -> None:
-        try:
-            with contextlib.suppress(OutOfTime):
-                if self._calibrate():
-                    self._baseline()
-                    self._search()
-                    self._windows()
-        finally:
-            self._status.clear()
+        with contextlib.closing(self._status), contextlib.suppress(OutOfTime):
+            if self._calibrate():
+                self._baseline()
+                self._search()
+                self._windows()
         self._save()
 
     def _calibrate(self) -> bool:
@@ -119,7 +109,6 @@ class _Hunt:
             trial = self._undisturbed(None if self._state.baseline.runs else Plan(0))
             search.learn(trial.visits)
             search.plain_seconds = 0.0 if trial.signature else trial.seconds
-        self._trials.plain_seconds = search.plain_seconds
         return bool(search.plain_seconds)
 
     def _baseline(self) -> None:
@@ -162,12 +151,12 @@ class _Hunt:
         search.learn(trial.visits)
         group = self._group_of(trial) if trial.signature else None
         search.note(plan, lead, trial.visits, group.signature if group else None)
-        state.disturbed.add(failed=trial.signature is not None)
+        state.disturbed.add(failed=group is not None)
         state.paused_runs += any(visit.pauses for visit in trial.visits)
         if group is None:
             state.passing_seconds += trial.seconds
-            search.note_passing(trial.seconds)
-            self._trials.plain_seconds = search.plain_seconds
+            # A first run is often slow, with nothing cached.
+            search.plain_seconds = min(search.plain_seconds, trial.seconds)
             return False
         state.first_failure_at = state.first_failure_at or self._elapsed()
         group.count += 1
@@ -211,7 +200,7 @@ class _Hunt:
         try:
             narrowing.narrow(plan)
         finally:
-            if (best := narrowing.best) and best.is_narrow:
+            if (best := narrowing.best) and len(best.plan.pauses) <= _WIDEST_WINDOW:
                 paused = [visit for visit in best.visits if visit.pauses]
                 group.window = tuple(map(sites.window_site, paused))
                 group.plan, group.replays = best.plan, Tally()
@@ -231,4 +220,4 @@ class _Hunt:
                 with self._keeping:
                     save_replay(group.plan, self._folder / group.folder)
         with self._keeping:
-            save_state(secrets.without_known(self._state), self._folder)
+            secrets.without_known(self._state).save(self._folder)

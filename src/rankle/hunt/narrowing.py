@@ -15,7 +15,6 @@ from rankle.reruns.reduce import reduce
 
 _MOST_RUNS = 120
 _TRIES = 2
-_WIDEST_WINDOW = 4
 _MOST_NEIGHBOURS = 12
 
 
@@ -23,10 +22,6 @@ _MOST_NEIGHBOURS = 12
 class Failing:
     plan: Plan
     visits: Sequence[Visit]
-
-    @property
-    def is_narrow(self) -> bool:
-        return len(self.plan.pauses) <= _WIDEST_WINDOW
 
 
 Attempt = Callable[[Plan], Sequence[Visit] | None]

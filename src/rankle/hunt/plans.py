@@ -23,6 +23,9 @@ class Pause(Record, frozen=True):
     skip: int = 0
     """So many visits pass first."""
 
+    def more_often(self, gain: float) -> "Pause":
+        return replace(self, most=round(self.most * gain), chance=min(1.0, self.chance * gain))
+
 
 class Starvation(Record, frozen=True):
     """Half of the threads, or of the ranks, stop at the first site that they meet in a spell."""
@@ -72,7 +75,7 @@ class Plan(Record, frozen=True):
 
 def _strengthened(pause: Pause, gain: float, chance: random.Random) -> Pause:
     if pause.chance < 1 and chance.random() < 0.6:
-        return replace(pause, most=round(pause.most * gain), chance=min(1.0, pause.chance * gain))
+        return pause.more_often(gain)
     return replace(pause, seconds=min(LONGEST_PAUSE, pause.seconds * gain))
 
 

@@ -107,12 +107,7 @@ class Search(msgspec.Struct):
         if signature and not (lead and lead.signature == signature):
             made = what_happened(plan, visits)
             self.leads.append(Lead(_denser(made) if is_exploring else made, signature))
-            self.leads.sort(key=lambda each: -each.estimate)
-            self.leads = _thinned(self.leads)
-
-    def note_passing(self, seconds: float) -> None:
-        """A first run is often slow, with nothing cached."""
-        self.plain_seconds = min(self.plain_seconds, seconds)
+            self.leads = _thinned(sorted(self.leads, key=lambda each: -each.estimate))
 
     def best_lead(self, signature: str) -> Lead | None:
         leads = (lead for lead in self.leads if lead.signature == signature and lead.plan.pauses)
@@ -136,8 +131,7 @@ class Search(msgspec.Struct):
         budget = max(_SMALLEST_BUDGET, self._own_seconds() * runs)
         if breadth is None or not self.sites:
             start, spell = chance.uniform(0, self.plain_seconds), min(budget, LONGEST_PAUSE)
-            starvation = Starvation(start, spell, half, chance.random() < 0.3)
-            return replace(plan, starvation=starvation)
+            return replace(plan, starvation=Starvation(start, spell, half, chance.random() < 0.3))
         worthwhile = sum(min(1.0, site.promise) for site in self.sites.values())
         count = math.ceil(min(worthwhile**breadth, budget / _SHORTEST_PAUSE, MOST_SITES))
         chosen = sorted(
@@ -188,40 +182,36 @@ def what_happened(plan: Plan, visits: Sequence[Visit]) -> Plan:
     planned = {pause.site: pause for pause in plan.pauses}
     made = [visit for visit in visits if visit.pauses]
     made.sort(key=lambda visit: (-sites.promise(visit), -visit.last_pause_at))
-    starved = (
-        Pause(
-            visit.site, min(LONGEST_PAUSE, 1.5 * visit.last_pause_seconds), chance=1 / visit.visits
-        )
-        for visit in made
-    )
-    pauses = tuple(planned.get(each.site, each) for each in starved)[:MOST_SITES]
-    return replace(plan, pauses=pauses, starvation=None)
+    pauses = []
+    for visit in made[:MOST_SITES]:
+        seconds = min(LONGEST_PAUSE, 1.5 * visit.last_pause_seconds)
+        starved = Pause(visit.site, seconds, chance=1 / visit.visits)
+        pauses.append(planned.get(visit.site, starved))
+    return replace(plan, pauses=tuple(pauses), starvation=None)
 
 
 def _denser(plan: Plan) -> Plan:
     """A broad plan is thin at each site, and may have failed by luck."""
     if len(plan.pauses) < _BROAD:
         return plan
-    pauses = (replace(p, most=2 * p.most, chance=min(1.0, 2 * p.chance)) for p in plan.pauses)
-    return replace(plan, pauses=tuple(pauses))
+    return replace(plan, pauses=tuple(pause.more_often(2) for pause in plan.pauses))
 
 
 def _varied(plan: Plan, chance: random.Random) -> Plan:
     if len(plan.pauses) > 1:
         kept = set(chance.sample(plan.pauses, math.ceil(len(plan.pauses) / 2)))
         return plan.narrowed_to([pause for pause in plan.pauses if pause in kept], chance)
-    changes: tuple[dict[str, float], ...] = (
-        {"half": _some_half(chance)},
-        {"half": 0, "chance": 1.0},
-        {"skip": 0},
-        *({"seconds": min(LONGEST_PAUSE, 2 * each.seconds)} for each in plan.pauses),
-        *(
-            {"seconds": p.seconds / 2, "most": 3 * p.most, "chance": min(1.0, 3 * p.chance)}
-            for p in plan.pauses
-        ),
-    )
-    pauses = tuple(replace(pause, **chance.choice(changes)) for pause in plan.pauses)
-    return replace(plan, seed=new_seed(chance), pauses=pauses)
+    half = _some_half(chance)
+    for only in plan.pauses:  # A lead may have none.
+        variants = (
+            replace(only, half=half),
+            replace(only, half=0, chance=1.0),
+            replace(only, skip=0),
+            replace(only, seconds=min(LONGEST_PAUSE, 2 * only.seconds)),
+            replace(only.more_often(3), seconds=only.seconds / 2),
+        )
+        plan = replace(plan, pauses=(chance.choice(variants),))
+    return plan.reseeded(chance)
 
 
 def _thinned(leads: list[Lead]) -> list[Lead]:

@@ -3,8 +3,6 @@
 import os
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from rankle.collect.native.binaries import open_binary
 from rankle.collect.process.source import source_of
 from rankle.hunt.board import Visit
@@ -65,11 +63,6 @@ def _frames(description: str) -> Iterator[Frame]:
 
 def _place(frame: Frame, visit: Visit) -> Place:
     if frame.file and frame.line and (source := source_of(os.getpid(), frame.file)):
-        frame = replace(frame, source=source.annotate(frame).source)
-    return Place(
-        rank=visit.rank,
-        file=frame.file or frame.library,
-        line=frame.line,
-        function=glibc.short_name(frame.function),
-        source=frame.source,
-    )
+        frame = source.annotate(frame)
+    file, function = frame.file or frame.library, glibc.short_name(frame.function)
+    return Place(visit.rank, file, frame.line, function, source=frame.source)

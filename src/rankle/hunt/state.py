@@ -10,27 +10,14 @@ from rankle.hunt.plans import Plan
 from rankle.hunt.search import Search
 from rankle.model.errors import RankleError
 from rankle.model.report import Finding, Verdict
-from rankle.model.searches import Rate, WindowSite
+from rankle.model.searches import WindowSite
 from rankle.model.snapshot import Gap
-from rankle.reruns.rates import rate_of
+from rankle.reruns.rates import Tally
 from rankle.storage.files import encode_json, write_file
 
 STATE_FORMAT = 1
 STATE_FILE = "hunt.json"
 Kept = TypeVar("Kept")
-
-
-class Tally(msgspec.Struct):
-    runs: int = 0
-    failures: int = 0
-
-    def add(self, *, failed: bool) -> None:
-        self.runs += 1
-        self.failures += failed
-
-    @property
-    def rate(self) -> Rate:
-        return rate_of(self.runs, self.failures)
 
 
 class Group(msgspec.Struct):
@@ -73,6 +60,9 @@ class State(msgspec.Struct):
     def commonest(self) -> list[Group]:
         return sorted(self.groups, key=lambda group: -group.count)
 
+    def save(self, folder: Path) -> None:
+        write_file(folder / STATE_FILE, encode_json(self))
+
 
 class Replay(msgspec.Struct):
     format: int
@@ -81,10 +71,6 @@ class Replay(msgspec.Struct):
 
 class _Header(msgspec.Struct):
     format: int
-
-
-def save_state(state: State, folder: Path) -> None:
-    write_file(folder / STATE_FILE, encode_json(state))
 
 
 def load_state(folder: Path) -> State:

@@ -10,6 +10,7 @@ from rankle.collect.process.source import notice_secrets
 from rankle.hunt.board import Board, Visit
 from rankle.hunt.options import HuntOptions
 from rankle.hunt.plans import Plan
+from rankle.hunt.search import Search
 from rankle.knowledge import secrets
 from rankle.model.report import Verdict
 from rankle.model.wording import duration
@@ -36,11 +37,15 @@ class Trial:
 
 class Trials:
     def __init__(
-        self, command: Sequence[str], options: HuntOptions, scratch: Path, stop: Stop
+        self,
+        command: Sequence[str],
+        options: HuntOptions,
+        search: Search,
+        scratch: Path,
+        stop: Stop,
     ) -> None:
-        self._command, self._options, self._stop = command, options, stop
+        self._command, self._options, self._search, self._stop = command, options, search, stop
         self._board, self._log = Board(scratch), scratch / "output.log"
-        self.plain_seconds = 0.0
         self.library_was_loaded = False
         self.notes: Sequence[str] = ()
 
@@ -56,29 +61,25 @@ class Trials:
             environment = self._board.set_up(plan, environment)
         patience, limit = self._patience(plan)
         with Supervised(self._command, environment, self._log, patience, sanitizer) as job:
-            usual = f"an undisturbed run takes {duration(self.plain_seconds)}"
+            usual = f"an undisturbed run takes {duration(self._search.plain_seconds)}"
             outcome = job.finish(self._stop, limit, usual)
             failed = outcome.report.verdict is not Verdict.HEALTHY
             output = job.tail() if failed else b""
+        self.library_was_loaded |= bool(plan) and self._board.was_reached()
+        visits, kind = list(self._board.visits()) if plan else [], None
         if failed:
             # Before the signature is taken, which must not change once a secret is known.
             notice_secrets(outcome.snapshot)
             secrets.notice(output.decode(errors="replace"))
             outcome = Diagnosis(*secrets.without_known((outcome.snapshot, outcome.report)))
-        self.library_was_loaded |= bool(plan) and self._board.was_reached()
-        return Trial(
-            outcome,
-            signature(outcome.snapshot, outcome.report.findings[0]) if failed else None,
-            job.seconds,
-            list(self._board.visits()) if plan else [],
-            output,
-        )
+            kind = signature(outcome.snapshot, outcome.report.findings[0])
+        return Trial(outcome, kind, job.seconds, visits, output)
 
     def _patience(self, plan: Plan | None) -> tuple[Patience, float]:
         """Also the longest that the run may take. Whatever the plan may add is allowed for."""
-        if not self.plain_seconds:
+        if not (plain := self._search.plain_seconds):
             return Patience(self._options.timeout or _FIRST_TIMEOUT), math.inf
         added = plan.seconds if plan else 0.0
-        timeout = added + (self._options.timeout or _SHORTEST_TIMEOUT + 10 * self.plain_seconds)
-        quiet = min(QUIET_SECONDS, self.plain_seconds + added + _QUIET_MARGIN)
-        return Patience(timeout, quiet), 4 * timeout + 10 * self.plain_seconds
+        timeout = added + (self._options.timeout or _SHORTEST_TIMEOUT + 10 * plain)
+        quiet = min(QUIET_SECONDS, plain + added + _QUIET_MARGIN)
+        return Patience(timeout, quiet), 4 * timeout + 10 * plain

@@ -8,8 +8,9 @@ from rankle.analysis.findings.codes import Trait
 from rankle.analysis.rules.endings import CRASH, EXIT_STATUS, KILLED, faulting_frames
 from rankle.analysis.rules.failures import JOB_FAILED
 from rankle.knowledge import cpython, glibc
-from rankle.model.report import Finding, Place
-from rankle.model.snapshot import Process, Role, Snapshot
+from rankle.model.endings import Ending
+from rankle.model.report import Finding
+from rankle.model.snapshot import Role, Snapshot
 
 _NATIVE_DEPTH = 2
 _SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
@@ -17,15 +18,12 @@ _SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
 
 def signature(snapshot: Snapshot, finding: Finding) -> str:
     """The finding's kind, and the innermost code that it is about."""
-    culprits = [
-        process
-        for process in snapshot.processes
-        if process.ending and process.ending.is_explained
-        if process.rank in finding.culprit_ranks or not finding.culprit_ranks
-    ]
+    culprits = finding.culprit_ranks
+    endings = (p.ending for p in snapshot.processes if p.rank in culprits or not culprits)
+    explained = [ending for ending in endings if ending and ending.is_explained]
     code = codes()[finding.code]
-    if code.has(Trait.LAST_WORDS) and culprits:
-        parts = _of_ending(min(culprits, key=lambda each: (each.ending and each.ending.at) or 0))
+    if code.has(Trait.LAST_WORDS) and explained:
+        parts = _of_ending(min(explained, key=lambda ending: ending.at or 0))
     elif code is JOB_FAILED:
         parts = _of_status(snapshot.job_status)
     elif code in (EXIT_STATUS, KILLED, CRASH):
@@ -35,15 +33,14 @@ def signature(snapshot: Snapshot, finding: Finding) -> str:
     return " ".join([finding.code, *parts])
 
 
-def _of_ending(process: Process) -> list[str]:
-    assert process.ending
-    if crash := process.ending.crash:
+def _of_ending(ending: Ending) -> list[str]:
+    if crash := ending.crash:
         native = [f for f in faulting_frames(crash) if not cpython.is_called_by_python(f)]
         names = [glibc.caller([frame]) for frame in native[:_NATIVE_DEPTH]]
         innermost = names or [frame.function for frame in crash.python[:1]]
         return [crash.exception_type or f"signal {crash.signal}", *innermost]
-    assert process.ending.raised
-    raised = process.ending.raised
+    raised = ending.raised
+    assert raised
     return [raised.type, *(f"{_base(f.file)}:{f.line}" for f in raised.frames[:1])]
 
 
@@ -69,13 +66,9 @@ def _of_places(finding: Finding) -> list[str]:
     """A main thread's own line is often just whichever test or step was running."""
     culprits = set(finding.culprit_ranks)
     places = [p for p in finding.places if not culprits or culprits & {*p.ranks, p.rank}]
-    native = [place for place in places if not _is_python(place)]
+    native = [place for place in places if not (place.file or "").endswith((".py", ">"))]
     in_threads = [place for place in places if place.thread]
     return sorted({f"{_base(p.file)}:{p.function}" for p in native or in_threads or places})
-
-
-def _is_python(place: Place) -> bool:
-    return (place.file or "").endswith((".py", ">"))
 
 
 def _base(file: str | None) -> str:

@@ -7,7 +7,6 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import TracebackType
 
 from msgspec.structs import replace
 
@@ -29,7 +28,7 @@ _MOST_FAULTS = 20
 _TAIL_BYTES = 256 << 10
 
 
-class Supervised:
+class Supervised(contextlib.AbstractContextManager["Supervised"]):
     """Every descendant of this process counts as the job's, so only one may exist at a time."""
 
     def __init__(
@@ -48,7 +47,7 @@ class Supervised:
         self._listener = Listener()
         self._races = RaceLog(sanitizer) if sanitizer else None
         self._failure: Diagnosis | None = None
-        self.began = time.monotonic()
+        self._began = time.monotonic()
         try:
             with log.open("wb") as output:
                 self._process = subprocess.Popen(
@@ -70,12 +69,7 @@ class Supervised:
         self.seconds = 0.0
         """How long it has run."""
 
-    def __enter__(self) -> "Supervised":
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         # Closed first, so that no process is held at its exit for an answer.
         self._listener.socket.close()
         if self._process.poll() is None or self._reap():
@@ -102,7 +96,7 @@ class Supervised:
             if (status := self._status()) is None:
                 self._monitor.wait(descriptors)
                 status = self._status()
-            self.seconds = time.monotonic() - self.began
+            self.seconds = time.monotonic() - self._began
             if self._crash:
                 return self._crash
             if status is not None:
@@ -165,7 +159,5 @@ class Supervised:
             return outcome
         self._races.note_living_ranks(self._monitor.tracker)
         races = diagnosis_of(self._races.collect().added_to(Snapshot(FORMAT_VERSION)))
-        says_little = all(
-            has_trait(finding, Trait.BARE_STATUS) for finding in outcome.report.findings
-        )
+        says_little = all(has_trait(each, Trait.BARE_STATUS) for each in outcome.report.findings)
         return races if races.report.findings and says_little else outcome
