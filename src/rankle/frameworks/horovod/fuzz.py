@@ -96,10 +96,8 @@ facts = {"version": horovod.__version__, "built": " ".join(built)}
             return Launch([*start.command, self.python, script], {**start.variables, **variables})
         hosts = "-np", str(self.ranks), "-H", f"localhost:{self.ranks}"
         options = *hosts, "--gloo", "--network-interface", "lo"
-        return Launch(
-            [self.python, "-m", "horovod.runner.launch", *options, self.python, script],
-            {"GLOO_SOCKET_IFNAME": "lo", **variables},
-        )
+        command = [self.python, "-m", "horovod.runner.launch", *options, self.python, script]
+        return Launch(command, {"GLOO_SOCKET_IFNAME": "lo", **variables})
 
 
 FUZZ_BACKEND = Horovod

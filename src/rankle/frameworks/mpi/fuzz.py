@@ -81,15 +81,8 @@ vendor, release = MPI.get_vendor()
 facts = {"version": f"{mpi4py.__version__} on {vendor} {'.'.join(map(str, release))}"}
 """
     calls = _CALLS
-    dtypes = {
-        "int8": '"b"',
-        "uint8": '"B"',
-        "int16": '"h"',
-        "int32": '"i"',
-        "int64": '"q"',
-        "float32": '"f"',
-        "float64": '"d"',
-    }
+    dtypes = {"int8": '"b"', "uint8": '"B"', "int16": '"h"', "int32": '"i"', "int64": '"q"'}
+    dtypes |= {"float32": '"f"', "float64": '"d"'}
     reductions = {"sum": "MPI.SUM", "product": "MPI.PROD", "min": "MPI.MIN", "max": "MPI.MAX"}
     # MPICH's limits for short and long messages, and common limits of eager sends.
     thresholds = (256, 2048, 4096, 8192, 12288, 32768, 65536, 81920, 524288)
@@ -126,14 +119,11 @@ def mpiexec(python: str, ranks: int) -> Launch:
     about = subprocess.run([program, "--version"], capture_output=True, stdin=subprocess.DEVNULL)
     command = [program, "-n", str(ranks)]
     if b"HYDRA" in about.stdout:
-        defaults = {"UCX_TLS": "self,sm"}
-        command += ["-hosts", "127.0.0.1"]
-    elif b"open-mpi" in about.stdout:
-        defaults = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}
+        return Launch([*command, "-hosts", "127.0.0.1"], {"UCX_TLS": "self,sm"})
+    if b"open-mpi" in about.stdout:
         command += ["--oversubscribe", *["--allow-run-as-root"] * (os.geteuid() == 0)]
-    else:
-        defaults = {}
-    return Launch(command, defaults)
+        return Launch(command, {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"})
+    return Launch(command)
 
 
 FUZZ_BACKEND = Mpi

@@ -28,9 +28,11 @@ _INPUTS = "list({x}.split({send_counts}))"
 _AT_ROOT = " if rank == {root} else None"
 
 
-def _call(kind: Kind, function: str, arguments: str, result: Result = Result.BUFFER) -> Call:
+def _call(function: str, kind: Kind, arguments: str) -> Call:
     start = f"dist.{function}({arguments}{{group}}"
-    return Call(kind, start + ")", start + ", async_op=True)", result)
+    result = Result.BUFFER if "{y}" in arguments else Result.IN_PLACE
+    uneven = function == "all_to_all_single"
+    return Call(kind, start + ")", start + ", async_op=True)", result, uneven=uneven)
 
 
 def _message(function: str, arguments: str) -> Call:
@@ -39,28 +41,22 @@ def _message(function: str, arguments: str) -> Call:
 
 
 _CALLS = {
-    function: _call(kind, function, arguments, result)
-    for function, kind, arguments, result in (
-        ("all_reduce", Kind.ALL_REDUCE, "{x}, {reduction}", Result.IN_PLACE),
-        ("reduce", Kind.REDUCE, "{x}, {root}, {reduction}", Result.IN_PLACE),
-        ("broadcast", Kind.BROADCAST, "{x}, {root}", Result.IN_PLACE),
-        ("all_gather", Kind.ALL_GATHER, _OUTPUTS + ", {x}", Result.BUFFER),
-        ("all_gather_into_tensor", Kind.ALL_GATHER, "{y}, {x}", Result.BUFFER),
-        ("gather", Kind.GATHER, "{x}, " + _OUTPUTS + _AT_ROOT + ", {root}", Result.BUFFER),
-        ("scatter", Kind.SCATTER, "{y}, " + _INPUTS + _AT_ROOT + ", {root}", Result.BUFFER),
-        ("reduce_scatter", Kind.REDUCE_SCATTER, "{y}, " + _INPUTS + ", {reduction}", Result.BUFFER),
-        ("reduce_scatter_tensor", Kind.REDUCE_SCATTER, "{y}, {x}, {reduction}", Result.BUFFER),
-        ("all_to_all", Kind.ALL_TO_ALL, f"{_OUTPUTS}, {_INPUTS}", Result.BUFFER),
-        (
-            "all_to_all_single",
-            Kind.ALL_TO_ALL,
-            "{y}, {x}, {receive_counts}, {send_counts}",
-            Result.BUFFER,
-        ),
-        ("barrier", Kind.BARRIER, "", Result.BUFFER),
+    function: _call(function, kind, arguments)
+    for function, kind, arguments in (
+        ("all_reduce", Kind.ALL_REDUCE, "{x}, {reduction}"),
+        ("reduce", Kind.REDUCE, "{x}, {root}, {reduction}"),
+        ("broadcast", Kind.BROADCAST, "{x}, {root}"),
+        ("all_gather", Kind.ALL_GATHER, _OUTPUTS + ", {x}"),
+        ("all_gather_into_tensor", Kind.ALL_GATHER, "{y}, {x}"),
+        ("gather", Kind.GATHER, "{x}, " + _OUTPUTS + _AT_ROOT + ", {root}"),
+        ("scatter", Kind.SCATTER, "{y}, " + _INPUTS + _AT_ROOT + ", {root}"),
+        ("reduce_scatter", Kind.REDUCE_SCATTER, "{y}, " + _INPUTS + ", {reduction}"),
+        ("reduce_scatter_tensor", Kind.REDUCE_SCATTER, "{y}, {x}, {reduction}"),
+        ("all_to_all", Kind.ALL_TO_ALL, f"{_OUTPUTS}, {_INPUTS}"),
+        ("all_to_all_single", Kind.ALL_TO_ALL, "{y}, {x}, {receive_counts}, {send_counts}"),
+        ("barrier", Kind.BARRIER, ""),
     )
 }
-_CALLS["all_to_all_single"] = replace(_CALLS["all_to_all_single"], uneven=True)
 _CALLS["send"] = replace(_message("send", "{x}, {peer}"), receiver=_message("recv", "{y}, {root}"))
 
 
@@ -112,12 +108,8 @@ facts = {"version": torch.__version__, "built": " ".join(built), "gpus": torch.c
     def setup(self, groups: Mapping[str, Sequence[int]]) -> str:
         lines = ["import torch", "import torch.distributed as dist", ""]
         if self._variant == "nccl":
-            lines = [
-                "import os",
-                "",
-                *lines,
-                'torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))',
-            ]
+            lines = ["import os", "", *lines]
+            lines.append('torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))')
             lines.append('torch.set_default_device("cuda")')
         lines.append(f'dist.init_process_group("{self._variant}")')
         lines.append("rank, size = dist.get_rank(), dist.get_world_size()")
@@ -132,11 +124,8 @@ facts = {"version": torch.__version__, "built": " ".join(built), "gpus": torch.c
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         # With underscores, which old releases need and new ones still take.
-        options = (
-            f"--nproc_per_node={self.ranks}",
-            "--master_addr=127.0.0.1",
-            f"--master_port={port}",
-        )
+        master = "--master_addr=127.0.0.1", f"--master_port={port}"
+        options = f"--nproc_per_node={self.ranks}", *master
         variables = {f"{self._variant.upper()}_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
         return Launch([self.python, "-m", "torch.distributed.run", *options, script], variables)
 
