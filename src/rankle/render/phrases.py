@@ -70,9 +70,8 @@ def gap_sentences(report: Report) -> list[str]:
 
 
 def window(site: WindowSite, *, is_first: bool) -> str:
-    return (
-        f"{'it fails when' if is_first else 'and'} {site.what}, for {duration(site.pause_seconds)}"
-    )
+    lead = "it fails when" if is_first else "and"
+    return f"{lead} {site.what}, for {duration(site.pause_seconds)}"
 
 
 def times_seen(finding: HuntFinding) -> str:

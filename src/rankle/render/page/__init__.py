@@ -32,6 +32,7 @@ def to_html(report: Report, pictures: Pictures) -> bytes:
         lstrip_blocks=True,
     )
     environment.filters |= {"prose": _prose, "folded": lambda f: _folded(f, pictures.own_files)}
+    environment.globals |= {"pictures": pictures, "phrases": phrases, "wording": wording}
     environment.tests |= {
         "group": lambda finding: isinstance(finding, FailureGroup),
         "hunted": lambda finding: isinstance(finding, HuntFinding),
@@ -41,14 +42,11 @@ def to_html(report: Report, pictures: Pictures) -> bytes:
     is_large = sum(len(host.ranks) for host in pictures.hosts) > _LARGE_MAP
     page = environment.get_template("page.html").render(
         report=report,
-        pictures=pictures,
         graph=lay_out(pictures.boxes, pictures.arrows),
         standings=_by_standing(pictures.hosts),
         notable_hosts=_notable(pictures.hosts) if is_large else pictures.hosts,
         is_large=is_large,
         skipped=wording.skipped_by_call(report) if isinstance(report, FuzzReport) else [],
-        wording=wording,
-        phrases=phrases,
         style=Markup((_FOLDER / "page.css").read_text()),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -51,9 +51,8 @@ def lay_out(boxes: Sequence[Box], arrows: Sequence[Arrow]) -> Drawing:
 def _rows(layer: list[int]) -> list[list[int]]:
     """Every second row runs backwards, so that a long cycle goes round."""
     size = 2 if len(layer) == 4 else _PER_ROW
-    return [
-        layer[at : at + size][:: -1 if at // size % 2 else 1] for at in range(0, len(layer), size)
-    ]
+    rows = (layer[at : at + size] for at in range(0, len(layer), size))
+    return [row[::-1] if number % 2 else row for number, row in enumerate(rows)]
 
 
 def _along_cycles(count: int, arrows: Sequence[Arrow]) -> list[int]:
@@ -72,24 +71,18 @@ def _path(start: Spot, end: Spot) -> str:
         return f"M{x - 40},{y} C{x - 40},{y - 44} {x + 40},{y - 44} {x + 40},{y - 3}"
     if start.y == end.y:
         return _sideways(start, end)
-    upper, lower = sorted((start, end), key=lambda spot: spot.y)
-    if lower.y - upper.y - upper.height > _GAP_Y:
+    way = 1 if start.y < end.y else -1
+    y1, y2 = (start.y + start.height, end.y) if way > 0 else (start.y, end.y + end.height)
+    tip = y2 - 3 * way
+    if abs(y2 - y1) > _GAP_Y:
         # Through the gaps between the rows, and round the outside of those in between.
-        way = 1 if start is upper else -1
-        y1, y2 = (
-            spot.y + spot.height * is_below for spot, is_below in ((start, way > 0), (end, way < 0))
-        )
         x1, x2, side = start.x + 30, end.x + 30, _MARGIN / 3
         lane1, lane2 = y1 + way * _GAP_Y / 2.5, y2 - way * _GAP_Y / 2
-        return f"M{x1},{y1} V{lane1} H{side} V{lane2} H{x2} V{y2 - 3 * way}"
+        return f"M{x1},{y1} V{lane1} H{side} V{lane2} H{x2} V{tip}"
     # Arrows that share a box reach it apart, each on the side that it comes from.
-    lean = (end.middle - start.middle) / 6
-    shift = 0 if start is lower else 24
+    lean, shift = (end.middle - start.middle) / 6, 24 if way > 0 else 0
     x1, x2 = start.middle + lean + shift, end.middle - lean + shift
-    y1, y2 = (
-        (start.y, end.y + end.height + 3) if start is lower else (start.y + start.height, end.y - 3)
-    )
-    return f"M{x1},{y1} C{x1},{(y1 + y2) / 2} {x2},{(y1 + 3 * y2) / 4 + (y1 - y2) / 2} {x2},{y2}"
+    return f"M{x1},{y1} C{x1},{(y1 + tip) / 2} {x2},{(3 * y1 + tip) / 4} {x2},{tip}"
 
 
 def _sideways(start: Spot, end: Spot) -> str:
