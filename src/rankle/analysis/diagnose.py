@@ -41,7 +41,7 @@ def diagnose(snapshot: Snapshot) -> Report:
         summary=summary,
         findings=tuple(fault.finding() for fault in faults),
         gaps=(*dict.fromkeys((*snapshot.gaps, *gaps)), *_missing_ranks(job, faults)),
-        notes=(*disagreements(job), *notes),
+        notes=(*disagreements(job).values(), *notes),
         stacks=merged_stacks(job, graph, set(faults[0].culprits if faults else ())),
         warnings=tuple(fault.finding() for fault in ordered[len(faults) :]),
     )

@@ -16,7 +16,6 @@ from rankle.cluster.merging import Silence
 from rankle.cluster.parts import Part, Request, parts_in, request_word
 from rankle.knowledge import secrets
 from rankle.model.errors import RankleError
-from rankle.model.pieces import Scope
 from rankle.model.wording import duration
 
 # Such a word means the same to a shell as to `exec`, and cannot be taken for an option.
@@ -35,7 +34,7 @@ class Reply:
 
 
 class Engine(ABC):
-    scope = Scope.NODE
+    scope = "node"
     knows_every_node = False
     """Whether the job can have no other nodes than those of `nodes`."""
     has_spare_nodes = False

@@ -11,7 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from rankle.model.errors import RankleError
-from rankle.model.pieces import Piece, Scope
+from rankle.model.pieces import Piece
 from rankle.model.record import Record
 from rankle.storage.files import encode_json
 from rankle.storage.snapshots import Packed
@@ -29,7 +29,8 @@ class Request(Record, frozen=True):
     """How long the job is watched."""
     deadline: float
     """The collector gives up after this many seconds, even if nobody is left to end it."""
-    scope: Scope = Scope.NODE
+    scope: str = "node"
+    """Or a scheduler's name, for only the work that the collector is a part of."""
     match: str | None = None
     node_variable: str = ""
     """Holds the name that the answer is to bear."""

@@ -1,16 +1,6 @@
 """What a node says of the jobs on it, before any of them is looked at."""
 
-from enum import Enum
-
 from rankle.model.record import Record
-
-
-class Scope(Enum):
-    NODE = "node"
-    SLURM = "slurm"
-    """Only the job that the collector is a step of."""
-    RAY = "ray"
-    """Only the workers of the cluster that the collector is a task of."""
 
 
 class Piece(Record, frozen=True):

@@ -49,7 +49,7 @@ class Graph(WaitGraph[Node]):
         needs.update((node, need) for node, need in told.items() if need)
         # What a rank's threads wait for may be unknown, and its queues can still show a cycle.
         for rank, queues in list(self.matches.table.queues.items()):
-            if rank in job.ranks and not job.ranks[rank].was_watched:
+            if rank not in job.ranks or not job.ranks[rank].was_watched:
                 for queue in queues:
                     builder.queue(rank, queue, job.main_of(rank))
         builder.follow_queues()

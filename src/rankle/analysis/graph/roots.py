@@ -7,7 +7,7 @@ from functools import cached_property
 
 from rankle.analysis.graph import progress
 from rankle.analysis.graph.build import Graph
-from rankle.analysis.graph.nodes import MatchNode
+from rankle.analysis.graph.nodes import MatchNode, QueueNode
 from rankle.analysis.graph.permanence import Permanent, WayOut
 from rankle.analysis.graph.solver import Drainage
 from rankle.analysis.job.actors import Absentee, Actor, Node
@@ -56,7 +56,7 @@ class Root:
     @cached_property
     def waiting_ranks(self) -> set[int]:
         """Those outside the root."""
-        return ranks_of(self.victims) - self.ranks
+        return ranks_of(self.upstream) - self.ranks
 
     @cached_property
     def awaited(self) -> bool:
@@ -112,7 +112,8 @@ def _shape(cycle: list[Node]) -> Hashable:
 
 
 def ranks_of(nodes: Iterable[Node]) -> set[int]:
-    return {node.rank for node in nodes if isinstance(node, Actor) and node.rank is not None}
+    ranked = (node.rank for node in nodes if isinstance(node, Actor | QueueNode))
+    return {rank for rank in ranked if rank is not None}
 
 
 def _in_order(actor: Actor) -> tuple[int, int, int]:

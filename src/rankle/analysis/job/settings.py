@@ -9,10 +9,13 @@ from rankle.model.pictures import Setting
 from rankle.model.wording import listed, name_ranks
 
 
-def disagreements(job: Job) -> Iterator[str]:
+def disagreements(job: Job) -> dict[str, str]:
+    """By the setting's name."""
+    found = {}
     for setting in differing(job, only_agreed=True):
         sides = [f"{value} on {ranks}" for value, ranks in setting.values]
-        yield f"{setting.name} must agree across ranks, and is {listed(sides)}"
+        found[setting.name] = f"{setting.name} must agree across ranks, and is {listed(sides)}"
+    return found
 
 
 def differing(job: Job, *, only_agreed: bool = False) -> Iterator[Setting]:

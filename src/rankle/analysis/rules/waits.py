@@ -60,7 +60,8 @@ def _in_background(graph: Graph, known: list[Root]) -> Iterator[Root]:
         waits = [actor.thread.wait for actor in root.actors if actor.wait_kind in LOCKS]
         is_abandoned = any(wait and wait.owner_gone for wait in waits)
         is_cycle = root.is_cycle and (waits or any(isinstance(n, QueueNode) for n in root.nodes))
-        if explained.isdisjoint(root.nodes) and (is_cycle or is_abandoned):
+        is_mismatch = isinstance(root.nodes[0], MismatchNode)
+        if explained.isdisjoint(root.nodes) and (is_cycle or is_abandoned or is_mismatch):
             yield root
 
 

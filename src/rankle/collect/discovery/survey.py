@@ -13,16 +13,16 @@ from rankle.collect.process.rank_hints import hint_from_environment
 from rankle.knowledge import catalog, secrets
 from rankle.knowledge.framework import Scheduler
 from rankle.model.errors import RankleError
-from rankle.model.pieces import Piece, Scope
+from rankle.model.pieces import Piece
 from rankle.model.snapshot import Role
 
 _MOST_CONNECTIONS = 64
 _LONGEST_COMMAND = 120
 
 
-def survey(scope: Scope, match: str | None) -> list[Piece]:
+def survey(scope: str, match: str | None) -> list[Piece]:
     """`match` is text from a command line or a rendezvous address, or a variable's `NAME=VALUE`."""
-    table, scheduler = procfs.all_processes(), catalog.scheduler_named(scope.value)
+    table, scheduler = procfs.all_processes(), catalog.scheduler_named(scope)
     pids = [stat.pid for stat in _in_scope(table, scheduler) if stat.pid != os.getpid()]
     answers = for_each(lambda pid: _may_be_part(pid, scheduler), pids, STEP_SECONDS)
     found: list[tuple[Piece, list[Member]]] = []

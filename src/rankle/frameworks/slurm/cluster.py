@@ -9,7 +9,6 @@ from rankle.cluster import fanout
 from rankle.cluster.engine import Engine, Reply
 from rankle.cluster.parts import parts_in
 from rankle.model.errors import RankleError
-from rankle.model.pieces import Scope
 
 # The step takes nothing from the job, and neither its failure nor a node's ends anything else.
 _STEP = (
@@ -21,7 +20,7 @@ _KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 class Slurm(Engine):
-    scope = Scope.SLURM
+    scope = "slurm"
     knows_every_node = True
     node_variable = "SLURMD_NODENAME"
     check = "look at `scontrol show node NODE`"

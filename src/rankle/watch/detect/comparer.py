@@ -113,12 +113,12 @@ class Comparer:
                     self._suspects.remove(suspect)
                     yield _snapshot_of(sides)
 
-    def differing_settings(self) -> list[str]:
+    def differing_settings(self) -> dict[str, str]:
         # A program may set its variables itself, up to the moment that it joins.
         ranks = [t for t in self._tracker.alive.values() if t.has_joined and t.settings]
         state = [(t.member.pid, t.versions, t.settings) for t in ranks]
         if state == self._settings_seen:
-            return []
+            return {}
         self._settings_seen = state
         self._tracker.place()
         joined = [tracked for tracked in ranks if tracked.member.role is Role.RANK]
@@ -128,7 +128,7 @@ class Comparer:
             for t in joined
             if t.member.hint.rendezvous == meeting
         )
-        return list(disagreements(Job(Snapshot(FORMAT_VERSION, processes))))
+        return disagreements(Job(Snapshot(FORMAT_VERSION, processes)))
 
 
 def _same_job(one: _Follower, its_call: Collective, other: _Follower, call: Collective) -> bool:

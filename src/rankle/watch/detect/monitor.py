@@ -99,8 +99,8 @@ class Monitor:
             self.comparer.tick(now)
 
     def _compare_settings(self) -> None:
-        for warning in self.comparer.differing_settings():
-            if (subject := warning.partition(" must agree")[0]) not in self._warned:
+        for subject, warning in self.comparer.differing_settings().items():
+            if subject not in self._warned:
                 self._warned.add(subject)
                 self.warnings.append(warning)
 

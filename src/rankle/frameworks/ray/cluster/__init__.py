@@ -13,7 +13,6 @@ import msgspec
 from rankle.cluster import fanout
 from rankle.cluster.engine import Engine, Reply
 from rankle.model.errors import RankleError
-from rankle.model.pieces import Scope
 
 _CONNECTING_SECONDS = 15.0
 _DRIVER = os.path.join(os.path.dirname(__file__), "driver.py")
@@ -22,7 +21,7 @@ Answer = TypeVar("Answer")
 
 
 class Ray(Engine):
-    scope = Scope.RAY
+    scope = "ray"
     has_spare_nodes = True
     check = "look at `ray status`"
 
