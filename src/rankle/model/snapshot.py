@@ -99,6 +99,19 @@ class Link(Record, frozen=True):
     connecting: bool = False
 
 
+class Device(Record, frozen=True):
+    """The accelerator that a process uses."""
+
+    name: str
+    """As its host's tools number it: `GPU 3`."""
+    identity: str = ""
+    """What tells it from any other, such as a UUID or a bus address."""
+    busy: float | None = None
+    """The share of the time in which it lately ran a kernel, of any process."""
+    faults: tuple[str, ...] = ()
+    """What its driver says is wrong with it, as phrases that follow its name."""
+
+
 class Role(Enum):
     RANK = "rank"
     CHILD = "child"
@@ -159,6 +172,7 @@ class Process(Record, frozen=True):
     threads: tuple[Thread, ...] = ()
     """The main thread comes first."""
     history: History | None = None
+    device: Device | None = None
     groups: tuple[Group, ...] = ()
     groups_created: int | None = None
     """Including those that it is no member of."""
