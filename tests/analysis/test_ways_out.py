@@ -123,7 +123,7 @@ SYNCHRONISING = {
 
 def test_device_may_still_be_working():
     snapshot = job(*(rank(number, SYNCHRONISING, history=None) for number in range(2)))
-    assert outlook(snapshot) == ("inconclusive", False, ("in-flight", "unwatched"))
+    assert outlook(snapshot) == ("stall", False, ("in-flight", "unwatched"))
 
 
 def test_recorded_mismatch_is_permanent_behind_a_device():

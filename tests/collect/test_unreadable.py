@@ -14,7 +14,7 @@ from rankle.collect import observe
 from rankle.collect.cpython import interpreter
 from rankle.collect.discovery import job as job_module
 from rankle.collect.process.sampling import Watch
-from rankle.frameworks.torch.probe import recorder
+from rankle.frameworks.torch.probe import layout
 
 pytestmark = pytest.mark.real
 
@@ -113,7 +113,7 @@ def test_unknown_layouts_are_gaps_and_stacks_still_serve(start, monkeypatch):
     job.wait_ready(3)
     job.settle("collective-mismatch", waiting=(0, 1))
     with monkeypatch.context() as patch:
-        patch.setattr(recorder, "_ENTRY_SIZES", (640,))
+        patch.setattr(layout, "ENTRY_LAYOUTS", ())
         report = rankle.diagnose(job.glance())
         assert report.findings[0].culprit_ranks == (2,)
         assert "unknown layout" in report.gaps[0].why

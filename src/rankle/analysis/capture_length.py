@@ -1,5 +1,6 @@
 """How long a job is watched for, and whether once is enough."""
 
+from rankle.knowledge import catalog
 from rankle.model.report import Report, Verdict
 from rankle.model.snapshot import Snapshot
 from rankle.model.threads import WaitKind
@@ -21,4 +22,7 @@ def next_look(snapshot: Snapshot, report: Report) -> float | None:
     )
     if report.verdict in (Verdict.DEADLOCK, Verdict.FAILURE) and not spinning:
         return None
-    return FIRST_LOOK if report.verdict is Verdict.DEADLOCK else _LONG_LOOK
+    # A device's calls may be noted as finished only a second after they are.
+    calls = (call for each in snapshot.processes if each.history for call in each.history.calls)
+    is_queued = any(not call.finished and catalog.is_on_device(call.backend) for call in calls)
+    return FIRST_LOOK if report.verdict is Verdict.DEADLOCK and not is_queued else _LONG_LOOK

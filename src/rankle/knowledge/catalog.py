@@ -102,6 +102,12 @@ def backend_named(name: str) -> Backend:
     return next((each for each in reversed(known().backends) if each.name == name), Backend(name))
 
 
+@cache
+def is_on_device(backend: str) -> bool:
+    """Whether its calls only join a queue, which a device works through."""
+    return any(each.name == backend and not each.on_host for each in known().backends)
+
+
 def scheduler_named(name: str) -> Scheduler:
     return next((each for each in known().schedulers if each.name == name), Scheduler(name))
 

@@ -62,6 +62,18 @@ class Collective(Record, frozen=True):
     timeout: float | None = None
     peer: int | None = None
     """Of a send or a receive, as a global rank."""
+    turn: int | None = None
+    """Its number among the group's sends to that peer, or receives from it, if all were seen."""
+    batch: int | None = None
+    """Equal for sends and receives of a rank that can be under way together."""
+    detached: bool = False
+    """It was started alone and in the background, so nothing need be waiting for it."""
+    started: bool = False
+    """Its device was seen to begin it. That is seldom recorded, so False alone says nothing."""
+    output_size: int | None = None
+    """The elements that it gathers, where the inputs may differ and the whole may not."""
+    stack: tuple[Frame, ...] = ()
+    """The Python frames that issued it, if its thread has gone on since. Innermost first."""
 
 
 class History(Record, frozen=True):
@@ -76,7 +88,11 @@ class History(Record, frozen=True):
     quiet_for: float | None = None
     """Seconds from the last call to the capture."""
     advanced: bool = False
-    """Whether a call was issued while the rank was watched."""
+    """Whether a call was issued while the rank was watched, or a device finished one."""
+    still: tuple[str, ...] = ()
+    """The backends to which that does not apply."""
+    counters: tuple[tuple[str, int], ...] = ()
+    """A group, and the last call that it finished. The count may be of its sends instead."""
 
 
 class Group(Record, frozen=True):

@@ -31,21 +31,23 @@ def completed(root: Root, fault: Fault) -> Fault:
         facts.append(f"the same has happened in {name_ranks(twins)}")
         culprits |= twins if culprits else set()
     everyone = sorted([*root.actors, *root.victims], key=lambda a: a.rank not in culprits)
-    needs = (root.graph.needs.get(node) for node in (*root.nodes, *root.upstream))
+    needs = list(filter(None, map(root.graph.needs.get, (*root.nodes, *root.upstream))))
     permanent, ways = escapes_of(root)
     is_doubtful = root.stuck and root.actors and any(way.escape in _CASTS_DOUBT for way in ways)
-    is_inferred = is_doubtful or any(need and not need.observed for need in needs)
+    is_inferred = is_doubtful or any(not need.observed for need in needs)
     limit = Certainty.LIKELY if is_inferred else Certainty.PROVEN
+    if not root.stuck and any(need.is_guess for need in needs):
+        limit = Certainty.POSSIBLE
     # That a socket may be answered needs no saying, nor that a dump shows only one moment.
     told = [way for way in ways if root.stuck or root.is_cycle or way.escape in NOTEWORTHY]
     hopes = ways_out(told) if root.was_watched and not permanent else []
     return replace(
         fault.worded(after=[*facts, *_chain(root, everyone), *hopes]),
-        basis=Basis.WAITS,
+        basis=fault.basis if fault.basis is Basis.OPERATIONS else Basis.WAITS,
         certainty=max(fault.certainty, limit, key=doubt_of),
         culprits=culprits,
         waiting=(root.waiting_ranks | (root.ranks if culprits else set())) - culprits,
-        places=(*fault.places, *_places(fault.spots, everyone, culprits)),
+        places=(*fault.places, *_places(root, fault.spots, everyone, culprits)),
         is_stuck=root.stuck,
         permanent=permanent,
         escapes=tuple(dict.fromkeys(way.escape for way in ways)),
@@ -79,7 +81,7 @@ def _chain(root: Root, actors: Sequence[Actor]) -> list[str]:
             unshown += 1
             continue
         here.add(kind)
-        text = phrases.doing(actor, root.graph) + phrases.inside(actor) + phrases.at(actor)
+        text = phrases.doing(actor, root.graph) + phrases.whereabouts(actor, root.graph)
         text += _basis(root, actor)
         if actor.leads_rank and actor.rank is not None:
             steps["", text, actor.rank in root.ranks].append(actor.rank)
@@ -104,10 +106,13 @@ def _basis(root: Root, actor: Actor) -> str:
 
 
 def _places(
-    first: Sequence[Spot], actors: Sequence[Actor], culprits: set[int]
+    root: Root, first: Sequence[Spot], actors: Sequence[Actor], culprits: set[int]
 ) -> tuple[Place, ...]:
-    """The user's own code first, and in that the culprits'."""
+    """The culprits' first, in the user's own code, and where a call was issued before a wait."""
     spots = [(actor, frame) for actor, frame in first if frame]
+    for actor in actors:
+        call = phrases.queued_call(actor, root.graph)
+        spots += [(actor, call.place)] if call and call.place else []
     for actor in actors:
         shows_native = not actor.call and (actor.wait_kind in _NATIVE_PLACES or not actor.frame)
         frames = actor.frame, actor.native_frame if shows_native else None

@@ -6,10 +6,13 @@ import signal
 from collections.abc import Collection
 from functools import lru_cache
 
+from msgspec import structs
+
 from rankle.analysis.graph.nodes import MatchNode, MismatchNode
 from rankle.analysis.graph.solver import WaitGraph
 from rankle.analysis.job.actors import Absentee, Actor, Node
 from rankle.analysis.operations.matcher import Aspect, Match, Mismatch, Side
+from rankle.analysis.operations.table import Operation, Pairing
 from rankle.knowledge import catalog, glibc
 from rankle.model.report import Place
 from rankle.model.snapshot import DEFAULT_GROUP, Process, Role, State
@@ -162,7 +165,8 @@ def doing(actor: Actor, graph: WaitGraph[Node], *, with_gil: bool = True) -> str
         return need.doing
     targets = list(need.on) if need else []
     if actor.blocked_call:
-        return _in_call(actor, targets)
+        keeps_gil = actor.waits_for_device and actor.thread.gil is Gil.HOLDS
+        return _in_call(actor, targets) + KEEPING_THE_GIL * (keeps_gil and with_gil)
     stays = actor.thread.motion in (Motion.STILL, Motion.REPEATING)
     keeps_gil = stays and actor.thread.gil is Gil.HOLDS
     if actor.thread.wait is None:
@@ -183,6 +187,40 @@ def sentence(actor: Actor, graph: WaitGraph[Node]) -> str:
     return f"{name(actor)} {doing(actor, graph)}"
 
 
+def exchange(match: Match, rank: int | None, member: Process | None) -> str:
+    """One rank's side of a send and its receive."""
+    sender, receiver = match.members
+    group = "" if match.channel.name == DEFAULT_GROUP else group_name(match.channel.name, member)
+    side = f"`send` to rank {receiver}" if rank == sender else f"`recv` from rank {sender}"
+    return side + (group and f" ({group})")
+
+
+def queued_call(actor: Actor, graph: WaitGraph[Node]) -> Operation | None:
+    """What a thread waits for, if it had put that in a queue and gone on."""
+    target = next(iter(need.on), None) if (need := graph.needs.get(actor)) else None
+    if not isinstance(target, MatchNode | MismatchNode) or actor.rank is None:
+        return None
+    operation = target.match.operations.get(actor.rank)
+    is_elsewhere = operation and operation.queue and operation.place not in (None, actor.frame)
+    return operation if is_elsewhere else None
+
+
+def as_issuer(actor: Actor, graph: WaitGraph[Node]) -> Actor:
+    """The thread as it was when it issued the call that it now waits for."""
+    if not (call := queued_call(actor, graph)) or not call.place:
+        return actor
+    thread = structs.replace(actor.thread, python=call.stack or (call.place,))
+    return Actor(actor.process, thread, actor.is_main)
+
+
+def whereabouts(actor: Actor, graph: WaitGraph[Node]) -> str:
+    if (issuer := as_issuer(actor, graph)) is actor:
+        return inside(actor) + at(actor)
+    call = actor.call.operation if actor.call else "wait"
+    blocks = "its thread then blocked" + ("" if call == "wait" else f" in `{call}`")
+    return f"{inside(issuer)}, issued{at(issuer)[1:]}; {blocks}{at(actor)}"
+
+
 def _in_call(actor: Actor, targets: list[Node]) -> str:
     call = actor.call
     assert call
@@ -192,6 +230,8 @@ def _in_call(actor: Actor, targets: list[Node]) -> str:
         operation = side.operation.name if side else call.operation
         passes = f" with {what}" if side and (what := detail(target.mismatch, side)) else ""
         return f"waits in `{operation}`{passes} ({match_name(target.match, actor.process)})"
+    if isinstance(target, MatchNode) and target.match.channel.pairing is Pairing.PEER:
+        return f"waits in {exchange(target.match, actor.rank, actor.process)}"
     if isinstance(target, MatchNode):
         which = ""
         if target.kind is CallKind.COLLECTIVE:
@@ -202,6 +242,8 @@ def _in_call(actor: Actor, targets: list[Node]) -> str:
         return f"waits in `{target.operation}`{which}{whom}"
     if call.kind is CallKind.STORE:
         return "waits for a key in the rendezvous store"
+    if call.kind is CallKind.PENDING and actor.waits_for_device:
+        return "waits for its GPU"
     if call.kind is CallKind.PENDING:
         return "waits for work that it started earlier"
     peer = "a peer that could not be read" if not call.any_source else "any rank"

@@ -1,8 +1,10 @@
 """The graph while it is built: makes the nodes that waits lead to, each once, with its need."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 
-from rankle.analysis.graph.nodes import Anyone, MatchNode, MismatchNode, QueueNode
+from rankle.analysis.graph.lags import lags
+from rankle.analysis.graph.nodes import Anyone, DeviceNode, Lag, MatchNode, MismatchNode, QueueNode
 from rankle.analysis.graph.solver import Need
 from rankle.analysis.job.actors import Actor, Node
 from rankle.analysis.job.index import Job
@@ -75,7 +77,7 @@ class Builder:
         kind: CallKind = CallKind.COLLECTIVE,
         speaker: Callable[[int], Node] | None = None,
     ) -> Node:
-        """It needs each absent member, or else each queue in which it is not yet first."""
+        """It needs each absent member, or else the queues and devices that have not reached it."""
         match = self.matches.of(channel, operation.key)
 
         def mismatched() -> Node:
@@ -88,9 +90,16 @@ class Builder:
         def awaited() -> Node:
             present = Ranks(filter(self._can_take_part, match.present))
             absent = Ranks(rank for rank in match.members if rank not in present)
+            if operation.queue and operation.needs_all and match.finished:
+                absent = Ranks(rank for rank in absent if rank in match.present)
             speakers = {r: speaker(r) if speaker else self.speaker(r, waiter, kind) for r in absent}
-            on = list(speakers.values()) or self._queues_before(match, waiter)
-            need = Need(on, needs_all=True, escapes=CLOSED if on else IN_FLIGHT)
+            on = list(speakers.values())
+            if operation.queue and not on:
+                on = self._queues_before(match, waiter) or self._devices_behind(match)
+            # A device may get a call done that need not wait for all, once it has come to it.
+            is_unsure = operation.queue and not (operation.needs_all and channel.is_aligned)
+            escapes = only_if(is_unsure, Escape.UNWATCHED) if on else IN_FLIGHT
+            need = Need(on, True, observed=channel.is_aligned, escapes=escapes)
             # Without a record, a member that is absent may have done its part and gone on.
             if absent and channel.pairing is Pairing.PRESENCE and not operation.needs_all:
                 sender = [node for r, node in speakers.items() if r == operation.comes_from]
@@ -115,21 +124,35 @@ class Builder:
     def follow_queues(self) -> None:
         """Last, and without recursion: each queue may lead to another, all along a pipeline."""
         for node, waiter in self._open_queues:
-            for channel, operation in self.matches.table.queues[node.rank].get(node.queue, ())[:1]:
-                head, observed = self.match(channel, operation, waiter), node.queue.observed
-                escapes = only_if(not observed, Escape.UNWATCHED)
-                self.needs[node] = Need([head], observed=observed, escapes=escapes)
+            head = self.matches.table.head(node.rank, node.queue)
+            if on := [self.match(channel, operation, waiter) for channel, operation in head]:
+                escapes = only_if(not node.queue.observed, Escape.UNWATCHED)
+                on = self.obstacles(on) or on
+                self.needs[node] = Need(on, True, observed=node.queue.observed, escapes=escapes)
+
+    def obstacles(self, calls: list[Node]) -> list[Node]:
+        """Those that are not merely under way. Of a batch, some parts are usually done."""
+        held_up = [each for each in calls if isinstance(each, MismatchNode) or self.needs[each].on]
+        undone = [n for n in held_up if not (isinstance(n, MatchNode) and n.match.finished)]
+        return undone or held_up
 
     def _queues_before(self, match: Match, waiter: Actor | None) -> list[Node]:
-        """An earlier operation on the same channel comes first for every member alike."""
-        queues = self.matches.table.queues
-        return [
-            self.queue(rank, operation.queue, waiter)
-            for rank, operation in match.operations.items()
-            if operation.queue and not operation.finished
-            for channel, _ in queues[rank].get(operation.queue, ())[:1]
-            if channel.key != match.channel.key
-        ]
+        table, found = self.matches.table, []
+        for rank, operation in match.operations.items():
+            if operation.queue and not operation.finished:
+                head = table.head(rank, operation.queue)
+                reached = (*head, *table.overtaken.get(rank, ()))
+                if head and not any(each is operation for _, each in reached):
+                    found.append(self.queue(rank, operation.queue, waiter))
+        return found
+
+    def _devices_behind(self, match: Match) -> list[Node]:
+        def device(rank: int, lag: Lag) -> Node:
+            self.needs[node := DeviceNode(rank, lag, match)] = Need(escapes=IN_FLIGHT)
+            return node
+
+        behind = lags(self.job, self.matches, match).items()
+        return [self.once((DeviceNode, rank), partial(device, rank, lag)) for rank, lag in behind]
 
     def _can_take_part(self, rank: int) -> bool:
         """Of a rank that was not watched, the end may have come long after the call."""

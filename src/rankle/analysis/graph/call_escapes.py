@@ -30,13 +30,13 @@ def of_recorded(actor: Actor, call: Call, limits: Sequence[float | None]) -> Esc
     if not actor.thread.python and not actor.is_main:
         return escapes
     # `Work.wait` takes a time-out of its own, which cannot be read if it polls.
-    polls = actor.thread.motion is not Motion.STILL and not call.polls
+    polls = actor.thread.motion is not Motion.STILL and not (call.polls or actor.waits_for_device)
     hidden = polls and call.kind is CallKind.PENDING
     return escapes | (time_left(actor.thread) or CLOSED) | only_if(hidden, Escape.UNWATCHED)
 
 
 def of_unrecorded(actor: Actor, call: Call) -> Escapes:
-    if catalog.waits_for_device(actor.thread.native):
+    if actor.waits_for_device:
         return IN_FLIGHT
     if call.timeout is not None:
         return library_timer(call.timeout)

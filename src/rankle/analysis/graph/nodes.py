@@ -1,6 +1,7 @@
 """The nodes that threads share."""
 
 from dataclasses import dataclass
+from enum import Enum
 
 from rankle.analysis.job.actors import Node
 from rankle.analysis.operations.matcher import Match, Mismatch
@@ -40,6 +41,30 @@ class QueueNode(Node):
 
     def name(self) -> str:
         return f"the {self.queue.name} queue of rank {self.rank}"
+
+
+class Lag(Enum):
+    """What shows that a rank's device is the one that an operation waits for."""
+
+    UNFINISHED = "unfinished"
+    """Others have finished the operation."""
+    UNSTARTED = "unstarted"
+    """Others have started it."""
+    FAULTY = "faulty"
+    IDLE = "idle"
+    """It runs nothing, while the others' are busy."""
+
+
+@dataclass(eq=False)
+class DeviceNode(Node):
+    """It has been given an operation, and has not got there."""
+
+    rank: int
+    lag: Lag
+    match: Match
+
+    def name(self) -> str:
+        return f"the GPU of rank {self.rank}"
 
 
 @dataclass(eq=False)

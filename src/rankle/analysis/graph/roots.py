@@ -7,7 +7,7 @@ from functools import cached_property
 
 from rankle.analysis.graph import progress
 from rankle.analysis.graph.build import Graph
-from rankle.analysis.graph.nodes import MatchNode, QueueNode
+from rankle.analysis.graph.nodes import DeviceNode, MatchNode, QueueNode
 from rankle.analysis.graph.permanence import Permanent, WayOut
 from rankle.analysis.graph.solver import Drainage
 from rankle.analysis.job.actors import Absentee, Actor, Node
@@ -51,7 +51,7 @@ class Root:
 
     @cached_property
     def ranks(self) -> set[int]:
-        return ranks_of(self.actors)
+        return ranks_of(self.nodes)
 
     @cached_property
     def waiting_ranks(self) -> set[int]:
@@ -96,6 +96,8 @@ def roots_of(graph: Graph, starts: Iterable[Node]) -> Iterator[Root]:
             alike[node.leads_rank, node.frame, state, sign, what, node.thread.raised].append(node)
         elif isinstance(node, Absentee):
             alike[node.fate, node.process and node.process.exit_status].append(node)
+        elif isinstance(node, DeviceNode):
+            alike[node.lag, bool(progress.takes_part(graph.job, node.rank))].append(node)
         else:
             yield Root(graph, drainage, root)
     for first, *others in cycles.values():
@@ -108,11 +110,12 @@ def _shape(cycle: list[Node]) -> Hashable:
     """Equal for cycles whose threads wait in the same way at the same lines."""
     actors = [node for node in cycle if isinstance(node, Actor)]
     waits = ((a.frame or a.native_frame, a.wait_kind, a.thread.raised) for a in actors)
-    return len(cycle), frozenset(waits)
+    pairings = (node.match.channel.pairing for node in cycle if isinstance(node, MatchNode))
+    return len(cycle), frozenset(waits), frozenset(pairings)
 
 
 def ranks_of(nodes: Iterable[Node]) -> set[int]:
-    ranked = (node.rank for node in nodes if isinstance(node, Actor | QueueNode))
+    ranked = (node.rank for node in nodes if isinstance(node, Actor | QueueNode | DeviceNode))
     return {rank for rank in ranked if rank is not None}
 
 

@@ -27,6 +27,8 @@ class Need(Generic[Node]):
     """How it can end without any other node."""
     could_release: Sequence[Node] = field(default=(), kw_only=True)
     """Still others, which keep it from being permanent, and do not change the verdict."""
+    is_guess: bool = field(default=False, kw_only=True)
+    """It may just as well wait for none of them."""
     doing: str = field(default="", kw_only=True)
     """What to say that its thread does, where a framework has better words for that."""
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from rankle.knowledge import catalog, cpython, glibc
 from rankle.model.snapshot import Process, Role, State
-from rankle.model.threads import Call, CallKind, Frame, Motion, Thread, WaitKind
+from rankle.model.threads import Call, CallKind, Frame, Gil, Motion, Thread, WaitKind
 
 # The ways in which communication libraries themselves wait.
 _PART_OF_A_CALL = (
@@ -54,7 +54,21 @@ class Actor(Node):
 
     @cached_property
     def call(self) -> Call | None:
-        return catalog.call_of(self.thread)
+        if call := catalog.call_of(self.thread):
+            return call
+        return Call(CallKind.PENDING, "wait", polls=True) if self.waits_for_device else None
+
+    @cached_property
+    def waits_for_device(self) -> bool:
+        thread, history = self.thread, self.process.history
+        if thread.native:
+            is_caller = thread.python or self.is_main or catalog.call_of(thread)
+            return bool(is_caller) and catalog.waits_for_device(thread.native)
+        # The wait spins, and the native stack of a running thread cannot always be had.
+        spins = thread.motion is Motion.REPEATING if self.process.was_watched else thread.cpu
+        if not (self.leads_rank and spins and history) or thread.wait or thread.gil is Gil.HOLDS:
+            return False
+        return any(not c.finished and catalog.is_on_device(c.backend) for c in history.calls)
 
     @cached_property
     def blocked_call(self) -> Call | None:
@@ -65,7 +79,7 @@ class Actor(Node):
         if motion in (Motion.STILL, Motion.UNKNOWN) or call.kind is CallKind.RENDEZVOUS:
             return call
         recorded = history and not history.advanced and not all(c.finished for c in history.calls)
-        polls = call.polls or call.kind is CallKind.NEW_GROUP or recorded
+        polls = call.polls or self.waits_for_device or call.kind is CallKind.NEW_GROUP or recorded
         return call if motion is Motion.REPEATING and polls else None
 
     @cached_property

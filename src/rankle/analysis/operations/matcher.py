@@ -74,6 +74,7 @@ class Match:
     outdated: tuple[int, ...]
     """Their records lack what others could not have finished without them, so are older."""
     mismatch: Mismatch | None
+    finished: tuple[int, ...] = ()
 
     @property
     def sequence(self) -> int | None:
@@ -159,7 +160,8 @@ class Matches:
         self, channel: Channel, key: Hashable, members: tuple[int, ...], lanes: Mapping[int, Lane]
     ) -> Match:
         operations = _row(lanes, key)
-        number = key if channel.pairing is Pairing.ORDER and isinstance(key, int) else None
+        is_numbered = channel.pairing in (Pairing.ORDER, Pairing.PEER)
+        number = key if is_numbered and isinstance(key, int) else None
         present, lacking, unknown = [], [], []
         for member in members:
             lane, reach = lanes.get(member), self.table.reach.get((channel.library, member))
@@ -179,9 +181,12 @@ class Matches:
         is_settled = channel.pairing is not Pairing.PRESENCE or (
             len(present) == len(members) and not any(o.is_moving for o in operations.values())
         )
-        mismatch = compare(operations) if is_settled else None
+        mismatch = (
+            compare(operations) if is_settled and channel.pairing is not Pairing.PEER else None
+        )
+        finished = Ranks(m for m, lane in lanes.items() if number and lane.done >= number)
         standings = Ranks(present), absent, Ranks(unknown), outdated
-        return Match(channel, key, operations, members, *standings, mismatch)
+        return Match(channel, key, operations, members, *standings, mismatch, finished)
 
 
 def _fit(one: Envelope, other: Envelope) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -18,7 +19,7 @@ class Pairing(Enum):
     """By their number on the channel."""
     NAME = "name"
     PEER = "peer"
-    """A send with its receive, by their envelopes."""
+    """A send with its receive: by their envelopes, or by number where the channel has two ends."""
     PRESENCE = "presence"
     """No record is kept, so those that are under way at once are taken to belong together."""
 
@@ -38,6 +39,8 @@ class Channel:
     """Tells it from others of the same name."""
     title: str = ""
     """What to call it, if not a group."""
+    is_aligned: bool = True
+    """False where the members' numbers were lined up by inference."""
 
     @cached_property
     def key(self) -> Hashable:
@@ -96,6 +99,14 @@ class Operation(Struct, frozen=True):
     """Its data was seen to flow."""
     comes_from: int | None = None
     """The one member that it is expected to wait for."""
+    started: bool = False
+    """Its device was seen to begin it."""
+    batch: Hashable = None
+    """Neighbours in a queue that share this are under way together."""
+    detached: bool = False
+    """Nothing need be waiting for it."""
+    stack: tuple[Frame, ...] = ()
+    """The frames that issued it, where they are no longer its thread's."""
 
 
 @dataclass(slots=True)
@@ -109,6 +120,8 @@ class Lane:
     """The highest number, on a channel that pairs by order."""
     renewals: int = 0
     """How often the channel is seen to have been destroyed and made again."""
+    done: int = 0
+    """The highest number that is known to have finished, whether or not it has a row."""
 
     @property
     def unfinished(self) -> list[Operation]:
@@ -131,6 +144,8 @@ class Table:
         """By member, and then by the key of the channel."""
         self.queues: dict[int, dict[Queue, list[Queued]]] = defaultdict(dict)
         """By member: its unfinished operations, oldest first."""
+        self.overtaken: dict[int, list[Queued]] = defaultdict(list)
+        """By member: unfinished operations that are in no queue, since later ones have finished."""
         self.reach: dict[tuple[str, int], Reach] = {}
         """By library and member. Without an entry, a missing row proves nothing."""
         self.vague: dict[tuple[str, int], set[str | None]] = defaultdict(set)
@@ -141,13 +156,20 @@ class Table:
         lane = self.lanes[member].setdefault(channel.key, Lane(channel))
         for operation in operations:
             lane.operations[operation.key] = operation
-            if channel.pairing is Pairing.ORDER and isinstance(operation.key, int):
+            if channel.pairing is not Pairing.NAME and isinstance(operation.key, int):
                 lane.last = operation.key
             self.enqueue(member, channel, operation)
 
     def enqueue(self, member: int, channel: Channel, operation: Operation) -> None:
         if operation.queue and not operation.finished:
             self.queues[member].setdefault(operation.queue, []).append((channel, operation))
+
+    def head(self, member: int, queue: Queue) -> list[Queued]:
+        """What that queue is at: its oldest operation, or batch."""
+        queued = self.queues[member].get(queue, [])
+        if not queued or (batch := queued[0][1].batch) is None:
+            return queued[:1]
+        return list(takewhile(lambda each: each[1].batch == batch, queued))
 
     def lane(self, member: int, channel: Channel) -> Lane | None:
         return self.lanes[member].get(channel.key) if member in self.lanes else None

@@ -11,6 +11,7 @@ from rankle.analysis.graph.nodes import Anyone, MatchNode, QueueNode
 from rankle.analysis.graph.roots import Root, ranks_of
 from rankle.analysis.grouping import grouped
 from rankle.analysis.job.actors import Actor
+from rankle.analysis.operations.table import Pairing
 from rankle.analysis.rules.divergence import branch_facts, hidden_advice, minority
 from rankle.model.report import Certainty, Verdict
 from rankle.model.threads import CallKind
@@ -49,6 +50,11 @@ STORE_KEY_UNSET = Code(
 
 UNREAD_PEERS = "the peers of these calls could not be read, so the cycle among them is unknown"
 _EXCHANGES = (CallKind.SEND, CallKind.RECEIVE)
+_MOST_SHOWN = 4
+_BATCH_THEM = (
+    "give each send a receive, in the same order on both ranks, and let one side send first; "
+    "or issue both in one `batch_isend_irecv`"
+)
 _ONE_ORDER = (
     "issue the collectives of overlapping groups in the same order on every rank, "
     "and check that no rank skips one"
@@ -56,7 +62,8 @@ _ONE_ORDER = (
 
 
 def name_call_cycle(root: Root) -> Fault | None:
-    return _new_group(root) or _exchanges(root) or _groups(root) or _store(root)
+    rules = _new_group, name_queued_exchanges, _exchanges, _groups, _store
+    return next(filter(None, (rule(root) for rule in rules)), None)
 
 
 def is_between_ranks(root: Root) -> bool:
@@ -82,17 +89,17 @@ def name_queue_cycle(root: Root) -> Fault | None:
     """A device queues calls, so ranks that block each other may all have issued every one."""
     inside, edges = set(root.nodes), root.drainage.edges
     queues = [node for node in root.nodes if isinstance(node, QueueNode) and root.is_cycle]
-    if not queues:
+    if not queues or _queued_exchanges(root):
         return None
     first = min(queues, key=lambda queue: queue.rank)
     held = (node for node in root.drainage.waiters[first] if node in inside)
-    head, later = edges[first][0], next(held)
+    head, later = next(node for node in edges[first] if node in inside), next(held)
     if not (isinstance(head, MatchNode) and isinstance(later, MatchNode)):
         return None
     ahead = [n.rank for n in edges[later] if isinstance(n, QueueNode) and head in edges[n]]
     crossed = [n.rank for n in edges[head] if isinstance(n, QueueNode) and later in edges[n]]
     skipping = [rank for rank in head.absent if rank in later.present]
-    one, other = _call_name(head), _call_name(later)
+    one, other = _call_name(root, head), _call_name(root, later)
     order = ranks_do(ahead, f"has issued {one} before {other}")
     theirs = f"has issued {other} {'before' if crossed else 'without'} {one}"
     others = crossed or skipping
@@ -121,8 +128,35 @@ def name_queue_cycle(root: Root) -> Fault | None:
     )
 
 
-def _call_name(node: MatchNode) -> str:
-    return f"`{node.operation}` ({phrases.match_name(node.match, None)})"
+def _call_name(root: Root, node: MatchNode) -> str:
+    member = root.job.ranks.get(min(node.match.operations, default=-1))
+    return f"`{node.operation}` ({phrases.match_name(node.match, member)})"
+
+
+def _queued_exchanges(root: Root) -> list[MatchNode]:
+    return [node for node in root.matches if node.match.channel.pairing is Pairing.PEER]
+
+
+def name_queued_exchanges(root: Root) -> Fault | None:
+    """Sends and receives in devices' queues, which no thread need be inside."""
+    if not (nodes := _queued_exchanges(root)):
+        return None
+    facts = []
+    for node in nodes[:_MOST_SHOWN]:
+        rank, peer = node.match.members[:: 1 if node.operation == "send" else -1]
+        call = phrases.exchange(node.match, rank, root.job.ranks.get(rank))
+        side = "not issued its side" if node.absent else "queued its side behind another call"
+        facts.append(f"rank {rank} waits in {call}, and rank {peer} has {side}")
+    basis = Basis.WAITS if root.actors else Basis.OPERATIONS
+    if len(nodes) == len(root.matches):
+        operations = listed(sorted({f"`{node.operation}`" for node in nodes}))
+        headline = f"{name_ranks(root.ranks)} wait for each other in {operations}"
+        words = Words(headline, _BATCH_THEM, facts)
+        return Fault(SEND_RECEIVE_CYCLE, Verdict.DEADLOCK, words, root.ranks, basis=basis)
+    other = next(node for node in root.matches if node not in nodes)
+    headline = f"{facts[0]}: it waits in {_call_name(root, other)}"
+    words = Words(headline, _BATCH_THEM, facts[1:])
+    return Fault(UNMATCHED_SEND_RECEIVE, Verdict.DEADLOCK, words, root.ranks, basis=basis)
 
 
 def _in_calls(root: Root, *kinds: CallKind) -> list[Actor]:
@@ -198,12 +232,15 @@ def _store(root: Root) -> Fault | None:
 
 
 def _groups(root: Root) -> Fault | None:
-    if len({node.group for node in root.matches}) < 2:
+    groups = {node.group for node in root.matches}
+    backends = {node.match.channel.backend for node in root.matches} - {""}
+    if len(groups) < 2 and len(backends) < 2:
         return None
     parts = []
     for node in root.matches:
         member = root.job.ranks.get(min(node.present, default=-1))
         group = node.match.channel.title or phrases.group_name(node.group, member)
+        group += f", through {node.match.channel.backend}" * (len(backends) > 1)
         parts.append(ranks_do(node.present, f"is in `{node.operation}` on {group}"))
     words = Words(f"ranks use their groups in different orders: {listed(parts, 3)}", _ONE_ORDER)
     return Fault(GROUP_ORDER, Verdict.DEADLOCK, words, root.ranks)

@@ -148,7 +148,8 @@ def _from_different_lines(match: Match, one: Actor, other: Actor) -> bool:
 
 def _actor_of(root: Root, side: Side) -> Actor | None:
     ranks = set(side.ranks)
-    return next((a for a in root.victims if a.rank in ranks and a.thread.python), None)
+    actors = (a for a in root.victims if a.rank in ranks and a.thread.python)
+    return next((phrases.as_issuer(actor, root.graph) for actor in actors), None)
 
 
 def _uneven_steps(odd: Side, usual: Side, actors: dict[Side, Actor | None]) -> str | None:

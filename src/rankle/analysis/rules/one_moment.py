@@ -28,7 +28,7 @@ _LOCKS = (WaitKind.LOCK, WaitKind.MUTEX, WaitKind.GIL)
 
 def within_one_moment(root: Root, fault: Fault) -> Fault:
     node = root.nodes[0]
-    if fault.code.has(Trait.ONE_STACK):
+    if fault.code.has(Trait.ONE_STACK) or fault.basis is Basis.OPERATIONS:
         return fault
     if isinstance(node, MismatchNode):
         doubt = _doubt_about(root, node.mismatch) if node.match.sequence is None else None

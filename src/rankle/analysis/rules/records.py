@@ -8,7 +8,7 @@ from functools import partial
 from rankle.analysis.findings import phrases
 from rankle.analysis.findings.codes import Code, Section
 from rankle.analysis.findings.fault import Basis, Fault, Note, Standing, Words
-from rankle.analysis.graph.sources import HISTORY, cut_short
+from rankle.analysis.graph.histories import HISTORY, cut_short
 from rankle.analysis.job.index import Job
 from rankle.analysis.operations.matcher import Matches
 from rankle.analysis.operations.table import Channel, Pairing
@@ -204,7 +204,9 @@ class _Records:
     def _last_calls(self, ranks: Iterable[int]) -> list[str]:
         alike: dict[str, list[int]] = defaultdict(list)
         for rank in ranks:
-            phrase = "has issued no call at all"
+            history = self._job.ranks[rank].history
+            is_partial = history and history.wrapped
+            phrase = "has nothing unfinished" if is_partial else "has issued no call at all"
             if calls := self.calls.get(rank):
                 phrase = f"has nothing unfinished; the last call was {_name(calls[-1])}"
                 phrase += phrases.at_frame(calls[-1].place)

@@ -6,7 +6,7 @@ from rankle.analysis.findings import phrases
 from rankle.analysis.findings.codes import Code, Section, Trait
 from rankle.analysis.findings.fault import Fault, Words, deadlock
 from rankle.analysis.graph.nodes import MatchNode
-from rankle.analysis.graph.roots import Root
+from rankle.analysis.graph.roots import Root, ranks_of
 from rankle.analysis.job.actors import Actor
 from rankle.analysis.rules.divergence import branch_facts, fork_between
 from rankle.knowledge import catalog, cpython
@@ -139,6 +139,7 @@ def name_sink(root: Root) -> Fault:
     main = root.job.main_of(actor.rank) if actor.rank is not None else None
     waiter = next((each for each in root.victims if each.leads_rank and each.call), None)
     if main and waiter and waiter.rank != main.rank:
+        waiter = phrases.as_issuer(waiter, root.graph)
         facts += branch_facts(root.ranks, main, waiter)
         facts += branch_facts([waiter.rank or 0], waiter, main)
         if (fork := fork_between(waiter, main)) and (line := fork.loop_left_before_theirs):
@@ -166,13 +167,15 @@ def subject(root: Root, phrase: str) -> str:
 
 def while_others_wait(root: Root) -> str:
     """Names the call that is nearest to the root."""
-    waiting: dict[str, set[int]] = defaultdict(set)
+    waiting: dict[str, list[Actor]] = defaultdict(list)
     for actor in root.victims:
         if (call := actor.blocked_call) and actor.rank in root.waiting_ranks:
             matches = (n for n in root.graph.blamed_by(actor) if isinstance(n, MatchNode))
-            waiting[next(matches, call).operation].add(actor.rank or 0)
-    for operation, ranks in waiting.items():
-        return f", while {ranks_do(ranks, f'waits in `{operation}`')}"
+            waiting[next(matches, call).operation].append(actor)
+    for operation, actors in waiting.items():
+        queued = phrases.queued_call(actors[0], root.graph)
+        line = f", issued at {phrases.position(queued.place)}" if queued and queued.place else ""
+        return f", while {ranks_do(ranks_of(actors), f'waits in `{operation}`')}{line}"
     return ""
 
 

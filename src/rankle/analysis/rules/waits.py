@@ -10,8 +10,9 @@ from rankle.analysis.graph.nodes import MatchNode, MismatchNode, QueueNode
 from rankle.analysis.graph.roots import Root, roots_of
 from rankle.analysis.job.actors import Absentee
 from rankle.analysis.rules.absences import name_absence, name_unfinished
-from rankle.analysis.rules.call_cycles import name_queue_cycle, with_branches
+from rankle.analysis.rules.call_cycles import name_queue_cycle, name_queued_exchanges, with_branches
 from rankle.analysis.rules.cycles import name_cycle
+from rankle.analysis.rules.devices import name_device
 from rankle.analysis.rules.exceptions import with_exception
 from rankle.analysis.rules.fork_handlers import name_fork_handler
 from rankle.analysis.rules.health import sign_of_health
@@ -96,6 +97,10 @@ def _by_frameworks(root: Root) -> Fault | None:
 
 def _by_kind(root: Root) -> Fault:
     node = root.nodes[0]
+    if fault := None if root.is_cycle else name_device(root):
+        return fault
+    if root.is_cycle and not root.actors and (fault := name_queued_exchanges(root)):
+        return fault
     if root.is_cycle and root.actors:
         return with_branches(root, name_cycle(root))
     if isinstance(node, MismatchNode):

@@ -15,7 +15,15 @@ _ENTRY = re.compile(
     r"p?(nccl(?:CommInit(?:Rank|All)\w{0,10}|CommSplit|CommDestroy|CommFinalize|GroupEnd|AllReduce"
     r"|AllGather|ReduceScatter|Reduce|Broadcast|Bcast|AlltoAll|Send|Recv))\b"
 )
-_WAITS_FOR_GPU = re.compile(r"(cu(?:da)?(?:Stream|Event|Device|Ctx)Synchronize)(?:_\w+)?\b")
+# Besides those that wait by design: memory is freed only when the device is idle, and a launch
+# waits while the driver's queue is full. A query, such as a watchdog's, is none of these.
+_WAITS_FOR_GPU = re.compile(
+    r"_{0,2}(cu(?:da)?(?:(?:Stream|Event|Device|Ctx)Synchronize|StreamWaitEvent"
+    r"|(?:Graph)?Launch[A-Za-z]*|Free[A-Za-z]*|Malloc[A-Za-z]*|HostAlloc"
+    r"|Mem(?:cpy|set|Free|Alloc|Unmap)[A-Za-z0-9]*))(?:_\w+)?\b"
+)
+_POLLS_FOR_GPU = r"c10d::(\w+::)*WorkNCCL::(wait|synchronize)"
+"""Under TORCH_NCCL_BLOCKING_WAIT."""
 
 
 def call_of(thread: Thread) -> Call | None:
@@ -39,10 +47,11 @@ FRAMEWORK = Framework(
         r"^(ncclProxyService(UDS)?|ncclProxyGetPostedOps|persistentSocketThread|rasThreadMain)\b",
         r"^(ncclIb\w*AsyncThreadMain|(wrap_|_*)ibv_get_async_event)",
         r"^c10d::ProcessGroupNCCL::(watchdogHandler|heartbeatMonitor|\w+::runLoop)\b",
+        r"^c10d::nccl2::ProcessGroupNCCL::timeoutWatchdog\b",
     ),
     device_libraries=(r"^lib(cuda|cudart|nccl|amdhip64|hsa-runtime64|rccl)[.-]",),
     # By name too, since the CUDA runtime is often linked into another library.
-    device_waits=(_ENTRY.pattern, _WAITS_FOR_GPU.pattern),
+    device_waits=(_ENTRY.pattern, _WAITS_FOR_GPU.pattern, _POLLS_FOR_GPU),
     spinning_libraries=(r"lib(cuda|nccl)\b",),
     # No transports: NCCL's proxy threads spin just as hard in a hang as in a transfer.
     call_of=call_of,

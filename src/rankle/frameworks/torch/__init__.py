@@ -17,6 +17,7 @@ from rankle.knowledge.framework import (
 from rankle.model.record import Record
 from rankle.model.threads import Call, CallKind, Frame, Motion, Thread, WaitKind
 
+BLOCKING_WAIT = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
 BATCH = "a batch from its data loader"
 C10D = site("distributed_c10d.py")
 SPAWNED = site("torch/multiprocessing/spawn.py", "_wrap")
@@ -48,7 +49,7 @@ _OPERATIONS = {
         *("all_gather", "all_gather_coalesced", "all_gather_into_tensor", "all_gather_single"),
         *("all_reduce", "all_reduce_coalesced", "all_to_all", "all_to_all_single", "barrier"),
         *("broadcast", "gather", "monitored_barrier", "reduce", "reduce_scatter"),
-        *("reduce_scatter_single", "reduce_scatter_tensor", "scatter"),
+        *("reduce_scatter_single", "reduce_scatter_tensor", "scatter", "gather_single"),
     ),
     CallKind.COLLECTIVE,
 )
@@ -112,12 +113,6 @@ def in_data_parallel_step(thread: Thread) -> bool:
         return False
     in_python = any_at(thread.python[:2], _DATA_PARALLEL, _BACKWARD)
     return in_python or any_named(thread.native, _REDUCER)
-
-
-def split_profiling_name(name: str) -> tuple[str, str]:
-    """'nccl:_all_gather_base' gives the backend and the operation."""
-    backend, _, operation = name.rpartition(":")
-    return backend, operation.lstrip("_")
 
 
 FRAMEWORK = Framework(
@@ -196,5 +191,6 @@ FRAMEWORK = Framework(
     local_settings=(
         *("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR", "MASTER_PORT"),
         *("TORCHELASTIC_RESTART_COUNT", "TORCH_FR_BUFFER_SIZE", "OMP_NUM_THREADS"),
+        *BLOCKING_WAIT,
     ),
 )

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from rankle.analysis.graph.sources import recorded
+from rankle.analysis.graph.histories import recorded
 from rankle.analysis.job.index import Job
 from rankle.analysis.job.settings import disagreements
 from rankle.analysis.operations.matcher import compare

@@ -1,6 +1,8 @@
 """Reads torch.distributed's state, its Flight Recorder and the data loader from a process."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
@@ -8,12 +10,18 @@ from rankle.collect.cpython.interpreter import LiveFrame, ThreadState
 from rankle.collect.linux.memory import Unreadable
 from rankle.collect.process.probe import Inspection, NewCalls, Probe, Workers
 from rankle.collect.process.rank_hints import RankHint
+from rankle.collect.process.sampling import Watch
 from rankle.collect.process.target import Target
 from rankle.frameworks import torch
-from rankle.frameworks.torch.probe import recorder
-from rankle.frameworks.torch.probe.new_calls import CallReader
+from rankle.frameworks.torch.probe import layout
+from rankle.frameworks.torch.probe.history import HistoryReader
+from rankle.frameworks.torch.probe.recorder import Recorder, Recorders, UnknownRecorder
 from rankle.frameworks.torch.probe.state import TorchState, microbatches
+from rankle.knowledge import catalog
 from rankle.model.snapshot import MAIN_THREAD, Gap, History, Process, Role
+from rankle.model.threads import CallKind
+
+_WAITING = (CallKind.COLLECTIVE, CallKind.PENDING, CallKind.SEND, CallKind.RECEIVE)
 
 
 class TorchProbe(Probe):
@@ -21,23 +29,41 @@ class TorchProbe(Probe):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._reader = CallReader()
-        self._found: tuple[Target, list[int]] | None = None
+        self._reader = HistoryReader()
+        self._found: tuple[Target, Recorders] | None = None
+        self._at_first: Hashable = None
 
     @property
-    def _recorders(self) -> list[int]:
+    def _known(self) -> Recorders:
         if not self._found or self._found[0] is not self.target:
-            self._found = self.target, recorder.find_recorders(self.target.space)
+            self._found = self.target, Recorders(self.target.space)
         return self._found[1]
+
+    def _recorders(self) -> list[Recorder]:
+        return self._known.now(self.target.memory.fresh())
 
     def rank_hint(self, hint: RankHint, threads: Sequence[ThreadState]) -> RankHint:
         return TorchState(self.target).rank_hint(hint, threads)
 
     def calls_issued(self) -> int:
-        return recorder.calls_issued(self.target.memory.fresh(), self._recorders)
+        return sum(recorder.progress for recorder in self._recorders())
 
     def new_calls(self, most: int) -> NewCalls:
-        return self._reader.read(self.target, self._recorders, most)
+        return self._reader.new_calls(self.target, self._recorders(), most)
+
+    def begin(self, watch: Watch) -> None:
+        self._at_first = self._state_of_queues()
+
+    def _state_of_queues(self) -> Hashable:
+        """A device may work through its queue for long after the last call was issued."""
+        if self.target.space.libraries(r"libtorch_cuda\.so"):
+            with contextlib.suppress(Unreadable, UnknownRecorder):
+                return tuple(
+                    (recorder.progress, sum(each.is_retired for each in recorder.held()))
+                    for recorder in self._recorders()
+                    if any(catalog.is_on_device(e.entry().backend) for e in recorder.held(most=1))
+                )
+        return None
 
     def awaited_workers(self, frames: Sequence[LiveFrame]) -> Workers | None:
         for frame in frames[:8]:
@@ -63,41 +89,78 @@ class TorchProbe(Probe):
             return process
         if count := microbatches(inspection.states.values()):
             process = process.with_details("torch", torch.Details(count))
-        history = self._history(process, inspection)
+        history = self._history(process, state, inspection)
         if isinstance(history, History):
             return replace(process, history=history)
         if state.groups:
             inspection.gaps.append(history)
         return process
 
-    def _history(self, process: Process, inspection: Inspection) -> History | Gap:
+    def _history(
+        self, process: Process, state: TorchState, inspection: Inspection
+    ) -> History | Gap:
+        what = f"collective history of rank {process.rank}"
+        release = f"PyTorch {process.versions.get('torch', 'of this version')}"
+
         def gap(why: str, remedy: str) -> Gap:
-            what = f"collective history of rank {process.rank}"
             return Gap(what, f"{why}, so stacks were used", remedy)
 
-        if not self._recorders:
-            why = "this build of PyTorch has no recorder that can be found"
-            return gap(why, "use PyTorch 2.8 or later")
-        tids = {
-            state.ident: MAIN_THREAD if tid == process.pid else tid
-            for tid, state in inspection.states.items()
-            if state.frames
+        tids: dict[int | None, int] = {
+            thread.ident: MAIN_THREAD if tid == process.pid else tid
+            for tid, thread in inspection.states.items()
+            if thread.frames
         }
+        members = {group.name: group.members for group in state.groups}
         try:
-            history = recorder.read_history(self.target.memory.fresh(), self._recorders, tids)
-        except recorder.UnknownRecorder:
-            version = process.versions.get("torch", "of this version")
-            return gap(f"the recorder of PyTorch {version} has an unknown layout", "update Rankle")
+            recorders = self._recorders()
+            if not (recorders or self._known.records_gloo):
+                why = f"this build of {release} has no recorder for its calls that can be found"
+                return gap(why, "use PyTorch 2.8 or later, with its symbols")
+            if not all(recorder.capacity for recorder in recorders):
+                older = "" if self._known.records_gloo else "TORCH_NCCL_TRACE_BUFFER_SIZE"
+                remedy = f"start the job with {older or 'TORCH_FR_BUFFER_SIZE'}=2000"
+                return gap("the recorder is switched off", remedy)
+            history = self._reader.history(
+                self.target, recorders, lambda name: members.get(name, ()), tids
+            )
+        except UnknownRecorder:
+            return gap(f"the recorder of {release} has an unknown layout", "update Rankle")
         except Unreadable:
             if self.target.is_gone():
                 raise
             return gap("the recorder changed while it was read", "try again")
-        if history is None:
-            remedy = "start the job with TORCH_FR_BUFFER_SIZE=2000"
-            return gap("the recorder is switched off", remedy)
-        if inspection.watch:
-            return replace(history, advanced=inspection.watch.advanced)
-        return replace(history, quiet_for=None)  # A core does not say when it was taken.
+        queued = tuple({c.backend for c in history.calls if catalog.is_on_device(c.backend)})
+        if not queued and _is_too_new(process):
+            why = f"no recorder of NCCL's calls was found in {release}, which is newer than Rankle"
+            inspection.gaps.append(Gap(what, why, "update Rankle"))
+        history = _under_blocking_wait(history, process)
+        if not inspection.watch:
+            return replace(history, quiet_for=None)  # A core does not say when it was taken.
+        has_moved = bool(queued) and self._state_of_queues() != self._at_first
+        advanced = inspection.watch.advanced or has_moved
+        return replace(
+            history, advanced=advanced, still=queued if advanced and not has_moved else ()
+        )
+
+
+def _is_too_new(process: Process) -> bool:
+    release = tuple(map(int, re.findall(r"\d{1,4}", process.versions.get("torch", ""))[:2]))
+    return "nccl" in process.versions and release > layout.NEWEST_RELEASE
+
+
+def _under_blocking_wait(history: History, process: Process) -> History:
+    """The older NCCL backend then retires nothing, but a thread stays in a call until its end."""
+    is_set = any(process.settings.get(name, "0") != "0" for name in torch.BLOCKING_WAIT)
+    queued = [call for call in history.calls if catalog.is_on_device(call.backend)]
+    if not is_set or any(call.finished for call in queued):
+        return history
+    waits = any(thread.call and thread.call.kind in _WAITING for thread in process.threads)
+    last = queued[-1] if waits and queued else None
+    done = {id(call) for call in queued if call is not last}
+    if last and last.batch is not None:
+        done -= {id(call) for call in queued if call.batch == last.batch}
+    calls = (replace(c, finished=True, stack=()) if id(c) in done else c for c in history.calls)
+    return replace(history, calls=tuple(calls))
 
 
 PROBE = TorchProbe

@@ -5,6 +5,9 @@
 
 from dataclasses import dataclass
 
+NEWEST_RELEASE = (2, 16)
+"""Of those that the tables were held against."""
+
 INSTANCES = (
     (r"libtorch_cpu\.so", "_ZZN4c10d14FlightRecorderIN3c105EventEE3getEvE8instance"),
     (r"libtorch_cuda\.so", "_ZZN4c10d14FlightRecorderIN3c104cuda9CUDAEventEE3getEvE8instance"),

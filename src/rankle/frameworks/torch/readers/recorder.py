@@ -8,9 +8,17 @@ from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
+from rankle.frameworks.torch.entries import (
+    KEPT,
+    MembersOf,
+    fold_batches,
+    relate_exchanges,
+    renumber,
+)
+from rankle.frameworks.torch.readers import counters
 from rankle.frameworks.torch.readers import entries as recorded
 from rankle.frameworks.torch.readers.entries import Entry, count_of, text_of
-from rankle.model.snapshot import DEFAULT_GROUP, Gap, GapKind, Group
+from rankle.model.snapshot import DEFAULT_GROUP, Gap, GapKind, Group, History
 from rankle.readers.evidence import Evidence, Origin
 from rankle.readers.files.pickles import Cut
 from rankle.readers.reader import BadInput
@@ -31,7 +39,7 @@ Document = dict[Any, Any]
 def read_pickled(value: object, origin: Origin, evidence: Evidence, among: int) -> bool:
     if isinstance(value, Cut):
         return _read(_salvaged(value), origin, evidence, is_cut=True)
-    kept = recorded.KEPT if among <= _LARGE_JOB else _KEPT_IN_LARGE_JOB
+    kept = KEPT if among <= _LARGE_JOB else _KEPT_IN_LARGE_JOB
     return _read(value, origin, evidence, is_cut=False, kept=kept)
 
 
@@ -85,7 +93,7 @@ def _is_entry(item: object) -> bool:
 
 
 def _read(
-    value: object, origin: Origin, evidence: Evidence, *, is_cut: bool, kept: int = recorded.KEPT
+    value: object, origin: Origin, evidence: Evidence, *, is_cut: bool, kept: int = KEPT
 ) -> bool:
     # The first releases dumped the entries alone.
     document = value if isinstance(value, dict) else {"entries": value}
@@ -108,13 +116,17 @@ def _read(
     if version and (library := next((e.backend for e in entries if e.backend != "gloo"), None)):
         speaker.versions[library] = version
 
-    numbers = [count_of(entry.fields.get("record_id")) for entry in entries[:1] + entries[-1:]]
+    numbers = [count_of(entry.source.get("record_id")) for entry in entries[:1] + entries[-1:]]
     first, last = (numbers[0] or 0, numbers[-1] or 0) if numbers else (0, 0)
     issued = max(last + 1, held) if entries else 0
-    wrapped = first > 0 or issued > held
-    doubt = _doubt(document, entries, is_cut=is_cut, is_damaged=held < len(items))
-    entries = recorded.fold_batches(entries, wrapped=wrapped)
-    if recorded.renumber(entries) and wrapped:
+    statuses = counters.statuses_of(document)
+    counts = counters.finished_calls(document, statuses, entries)
+    # A dump of the active entries alone lacks the finished calls, as a ring that has wrapped does.
+    unlisted = {group for group, _ in counts}.difference(entry.group for entry in entries)
+    wrapped = first > 0 or issued > held or bool(unlisted)
+    doubt = _doubt(statuses, entries, is_cut=is_cut, is_damaged=held < len(items))
+    entries = fold_batches(entries, wrapped=wrapped)
+    if renumber(entries) and wrapped:
         why = "its release numbers sends among the collectives, and the first ones are overwritten"
         advice = "raise TORCH_FR_BUFFER_SIZE, or use a later PyTorch"
         doubt, entries = (why, advice, GapKind.MISSING), []
@@ -126,8 +138,11 @@ def _read(
         advice = "name each dump after its rank: rank_0"
         evidence.gaps.append(Gap(origin.source, why, advice, GapKind.MISSING))
     if entries or not doubt:
-        speaker.history = recorded.history_of(entries, members_of, issued, kept, wrapped=wrapped)
-        names = dict.fromkeys([DEFAULT_GROUP, *(call.group for call in speaker.history.calls)])
+        relate_exchanges(entries, recorded.frames_of, wrapped=wrapped)
+        calls = recorded.calls_of(entries, members_of, kept)
+        wrapped |= not entries and any(each.enqueued for each in statuses.values())
+        speaker.history = History(calls, issued, wrapped, counters=counts if wrapped else ())
+        names = dict.fromkeys([DEFAULT_GROUP, *(call.group for call in calls)])
         speaker.groups = tuple(Group(name, members_of(name)) for name in names if members_of(name))
     # With calls missing, the rank would seem absent from them, and could close a false cycle.
     if not doubt and (thread := recorded.stand_in(entries, members_of)):
@@ -136,7 +151,7 @@ def _read(
 
 
 def _doubt(
-    document: Document, entries: list[Entry], *, is_cut: bool, is_damaged: bool
+    statuses: dict[int, counters.Status], entries: list[Entry], *, is_cut: bool, is_damaged: bool
 ) -> tuple[str, str, GapKind] | None:
     """Why the rank may have issued later calls than these, and what to do about it."""
     if is_cut:
@@ -144,26 +159,14 @@ def _doubt(
         return why, _COPY_AGAIN, GapKind.UNREAD
     if is_damaged:
         return "some of its entries are damaged", _COPY_AGAIN, GapKind.UNREAD
-    statuses = document.get("pg_status")
-    enqueued = {
-        text_of(group): int(number)
-        for group, status in (statuses.items() if isinstance(statuses, dict) else ())
-        if isinstance(status, dict)
-        for value in [status.get("last_enqueued_collective")]
-        if re.fullmatch(r"[0-9]{1,18}", number := text_of(value) or str(count_of(value)))
-    }
     if not entries:
-        # A dump without entries shows that no call was made only if its counters say so too.
-        if enqueued and not any(enqueued.values()):
+        # Without entries, only the counters can show that no call is unfinished.
+        if statuses and all((s.enqueued or 0) == (s.completed or 0) for s in statuses.values()):
             return None
         advice = "set TORCH_FR_BUFFER_SIZE=2000 (TORCH_NCCL_TRACE_BUFFER_SIZE in older releases)"
         why = "it has no entries: the recorder was off, or no call had been made"
         return why, advice, GapKind.MISSING
-    reached: dict[int | None, int] = {}
-    for entry in entries:
-        group = count_of(entry.fields.get("pg_id"))
-        reached[group] = max(reached.get(group, 0), entry.sequence, entry.exchanges)
-    if any(enqueued.get(str(group), 0) > number for group, number in reached.items()):
+    if counters.show_later_calls(statuses, entries):
         why = "its counters show later calls than its entries do"
         return why, "dump it again, with all entries", GapKind.MISSING
     return None
@@ -177,7 +180,7 @@ def _rank(origin: Origin, world: tuple[int, ...]) -> int | None:
     return int(match[1]) if match and (not world or int(match[1]) in world) else None
 
 
-def _member_lists(document: Document) -> recorded.MembersOf:
+def _member_lists(document: Document) -> MembersOf:
     config = document.get("pg_config")
     groups = config if isinstance(config, dict) else {}
     budget = _MEMBER_LIST_BYTES

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rankle.analysis.graph.sources import cut_short
+from rankle.analysis.graph.histories import cut_short
 from rankle.analysis.job.index import Job
 from rankle.analysis.operations.matcher import Matches
 from rankle.analysis.rules.messages import Messages, Weight
