@@ -27,6 +27,8 @@ OWNERS = {
     "cu[A-Z]": "libcuda",
     "nvshmem": "libnvshmem_host",
 }
+# A dump with stacks imports the second, and a functional collective a part of it.
+IMPORTED = "torch.distributed.run, torch._inductor.codecache"
 # A function that ends in a call must stay on the stack, as a debugger looks for its name.
 COMPILE = ["c++", "-std=c++17", "-O1", "-fno-optimize-sibling-calls", "-fPIC", "-pthread", "-w"]
 
@@ -98,7 +100,7 @@ def main():
         for library, symbols in wanted_symbols().items():
             build(library, symbols, Path(scratch))
     # This proves that torch loads, and compiles just the modules that a job imports.
-    loading = "import sys; sys.dont_write_bytecode = False; import torch.distributed.run"
+    loading = f"import sys; sys.dont_write_bytecode = False; import {IMPORTED}"
     subprocess.run([sys.executable, "-c", loading], check=True)
     stamp.write_text(digest)
 
