@@ -27,8 +27,8 @@ OWNERS = {
     "cu[A-Z]": "libcuda",
     "nvshmem": "libnvshmem_host",
 }
-# A dump with stacks imports the second, and a functional collective a part of it.
-IMPORTED = "torch.distributed.run, torch._inductor.codecache"
+# A dump with stacks imports the second, and so does a functional collective.
+IMPORTED = "torch.distributed.run, torch._dynamo"
 # A function that ends in a call must stay on the stack, as a debugger looks for its name.
 COMPILE = ["c++", "-std=c++17", "-O1", "-fno-optimize-sibling-calls", "-fPIC", "-pthread", "-w"]
 

@@ -7,7 +7,6 @@
 
 #include <chrono>
 #include <climits>
-#include <cstdio>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -225,7 +224,9 @@ int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* active) {
     return 0;
 }
 
-int cuCtxGetCurrent(intptr_t* context) { return cuDevicePrimaryCtxRetain(context, current_device()); }
+int cuCtxGetCurrent(intptr_t* context) {
+    return cuDevicePrimaryCtxRetain(context, current_device());
+}
 int cuCtxGetDevice(int* device) { return *device = current_device(), 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetAttribute(int* value, int, int) { return *value = 0, 0; }

@@ -68,7 +68,8 @@ int allocate(void** pointer, size_t size, Memory type) {
 int release(void* pointer) {
     if (!pointer || wait_for_device()) return fault();
     std::lock_guard held(lock);
-    if (auto block = blocks.extract(static_cast<char*>(pointer))) munmap(pointer, block.mapped().size);
+    auto block = blocks.extract(static_cast<char*>(pointer));
+    if (block) munmap(pointer, block.mapped().size);
     return 0;
 }
 
@@ -89,7 +90,8 @@ int queue(Stream* stream, std::function<void()> act = [] {}) {
 int copy(void* to, const void* from, size_t size, Stream* stream) {
     if (block_of(from).type == PAGEABLE) {
         auto bytes = static_cast<const char*>(from);
-        queue(stream, [=, staged = std::vector(bytes, bytes + size)] { memcpy(to, staged.data(), size); });
+        std::vector staged(bytes, bytes + size);
+        queue(stream, [=] { memcpy(to, staged.data(), size); });
     } else {
         queue(stream, [=] { memmove(to, from, size); });
     }
@@ -150,7 +152,8 @@ int cudaSetDevice(int device) {
 
 int cudaGetDeviceProperties(Properties* properties, int device) {
     *properties = {"Stand-in GPU", {char(device + 1)}, {}, MEMORY, 48 << 10, 1 << 16, 32, 1u << 31,
-                   1024, {1024, 1024, 64}, {0x7fffffff, 65535, 65535}, 1 << 16, 9, 0, {}, 132, {}, 2048};
+                   1024, {1024, 1024, 64}, {0x7fffffff, 65535, 65535}, 1 << 16, 9, 0, {}, 132,
+                   {}, 2048};
     return 0;
 }
 ALSO_NAMED(cudaGetDeviceProperties_v2, cudaGetDeviceProperties)
@@ -298,7 +301,9 @@ DOES_NOTHING(cudaFuncSetAttribute)
 int cudaStreamBeginCapture(Stream* stream) { return begin_capture(stream), 0; }
 int cudaStreamEndCapture(Stream* stream, Graph** graph) { return *graph = end_capture(stream), 0; }
 int cudaStreamIsCapturing(Stream* stream, int* status) { return *status = !!capture_of(stream), 0; }
-int cudaGraphGetNodes(Graph* graph, void**, size_t* count) { return *count = graph->steps.size(), 0; }
+int cudaGraphGetNodes(Graph* graph, void**, size_t* count) {
+    return *count = graph->steps.size(), 0;
+}
 int cudaGraphInstantiate(Graph** executable, Graph* graph) { return *executable = graph, 0; }
 ALSO_NAMED(cudaGraphInstantiateWithFlags, cudaGraphInstantiate)
 int cudaGraphLaunch(Graph* graph, Stream* stream) { return launch(stream, graph->steps), fault(); }

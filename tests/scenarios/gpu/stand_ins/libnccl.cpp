@@ -1,6 +1,6 @@
 // Stands in for NCCL 2.30.7. Ranks meet in a shared file of counters, and no data moves.
-// A collective ends once every rank's stream has reached one of the same kind, size and root; a send
-// or a receive, once the peer's stream has reached its counterpart. Set-up always blocks the caller.
+// A collective ends once every rank's stream has reached one of the same kind, size and root; a
+// send or a receive, once the peer's stream has reached its counterpart. Set-up blocks the caller.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -22,7 +22,9 @@ namespace {
 
 enum Result { SUCCESS, CUDA_ERROR, SYSTEM_ERROR, INVALID_ARGUMENT = 4, REMOTE_ERROR = 6 };
 // The first five index `seqNumber`.
-enum Kind { BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE, ALL_TO_ALL, GATHER, SCATTER };
+enum Kind {
+    BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE, ALL_TO_ALL, GATHER, SCATTER
+};
 
 constexpr int MOST_RANKS = 16, MOST_COMMUNICATORS = 256, NO_COLOR = -1;
 constexpr uint64_t MAGIC = 0x0280028002800280;
@@ -255,8 +257,12 @@ int ncclGetVersion(int* version) { return *version = 23007, SUCCESS; }
 int ncclCommCount(ncclComm* comm, int* ranks) { return *ranks = comm->nRanks, SUCCESS; }
 int ncclCommUserRank(ncclComm* comm, int* rank) { return *rank = comm->rank, SUCCESS; }
 int ncclCommCuDevice(ncclComm* comm, int* device) { return *device = comm->cudaDev, SUCCESS; }
-int ncclCommGetAsyncError(ncclComm* comm, int* result) { return *result = comm->asyncResult, SUCCESS; }
-int ncclCommRegister(ncclComm*, void* buffer, size_t, void** handle) { return *handle = buffer, SUCCESS; }
+int ncclCommGetAsyncError(ncclComm* comm, int* result) {
+    return *result = comm->asyncResult, SUCCESS;
+}
+int ncclCommRegister(ncclComm*, void* buffer, size_t, void** handle) {
+    return *handle = buffer, SUCCESS;
+}
 DOES_NOTHING(ncclCommDeregister)
 
 const char* ncclGetLastError(ncclComm*) { return ""; }
@@ -293,7 +299,8 @@ int ncclAlltoAll(void*, void*, size_t count, int type, ncclComm* comm, Stream* s
     return collective(ALL_TO_ALL, count, type, 0, comm, stream);
 }
 
-int ncclReduce(void*, void*, size_t count, int type, int, int root, ncclComm* comm, Stream* stream) {
+int ncclReduce(void*, void*, size_t count, int type, int, int root, ncclComm* comm,
+               Stream* stream) {
     return collective(REDUCE, count, type, root, comm, stream);
 }
 
@@ -315,12 +322,14 @@ int ncclScatter(void*, void*, size_t count, int type, int root, ncclComm* comm, 
 
 int ncclSend(void*, size_t, int, int peer, ncclComm* comm, Stream* stream) {
     Board& board = *comm->own.board;
-    return transfer(&board.sends[comm->rank][peer], &board.receives[peer][comm->rank], comm, stream);
+    int me = comm->rank;
+    return transfer(&board.sends[me][peer], &board.receives[peer][me], comm, stream);
 }
 
 int ncclRecv(void*, size_t, int, int peer, ncclComm* comm, Stream* stream) {
     Board& board = *comm->own.board;
-    return transfer(&board.receives[comm->rank][peer], &board.sends[peer][comm->rank], comm, stream);
+    int me = comm->rank;
+    return transfer(&board.receives[me][peer], &board.sends[peer][me], comm, stream);
 }
 
 }  // extern "C"
