@@ -1,4 +1,4 @@
-"""Reads NCCL's own communicators, which count its calls whoever makes them."""
+"""Reads NCCL's own communicators, which count its calls whoever makes them, and a rank's GPU."""
 
 from msgspec.structs import replace
 
@@ -6,11 +6,11 @@ from rankle.collect.process.probe import Inspection, Probe
 from rankle.collect.process.sampling import Watch
 from rankle.collect.process.target import Target
 from rankle.frameworks.nccl.details import Details
-from rankle.frameworks.nccl.probe import communicators, layout
+from rankle.frameworks.nccl.probe import communicators, devices, layout, nvml
 from rankle.frameworks.nccl.probe.communicators import Found, Library
 from rankle.knowledge import plugins
 from rankle.knowledge.glibc import library_name
-from rankle.model.snapshot import Device, Gap, Process, Role
+from rankle.model.snapshot import Gap, Process, Role
 
 
 class NcclProbe(Probe):
@@ -18,6 +18,7 @@ class NcclProbe(Probe):
         super().__init__(target)
         self._known: tuple[Target, list[Library]] | None = None
         self._at_first: dict[int, int] | None = None
+        self._inquiry: nvml.Inquiry | None = None
 
     @property
     def _libraries(self) -> list[Library]:
@@ -30,6 +31,7 @@ class NcclProbe(Probe):
 
     def begin(self, watch: Watch) -> None:
         if watch.is_rank:
+            self._inquiry = nvml.ask() if devices.uses_cuda(self.target) else None
             self._at_first = {each.address: each.issued for each in self._read()[0]}
 
     def describe(self, process: Process, inspection: Inspection) -> Process:
@@ -40,8 +42,12 @@ class NcclProbe(Probe):
         if found:
             listed = (replace(each.communicator, advanced=self._advanced(each)) for each in found)
             process = process.with_details("nccl", Details(tuple(listed)))
-        if len(devices := {Device(f"GPU {each.index}", each.bus) for each in found}) == 1:
-            process = replace(process, device=devices.pop())
+        answer = self._inquiry.answer() if self._inquiry else None
+        if found or answer:
+            device = devices.device_of(self.target, found, answer.gpus if answer else ())
+            process = replace(process, device=device)
+            if answer and (gap := devices.gap_in(answer, device)):
+                gaps.append(gap)
         if inspection.watch:
             inspection.gaps.extend(gaps)
         elif gaps:

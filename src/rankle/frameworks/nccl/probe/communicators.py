@@ -83,6 +83,6 @@ def _read_one(memory: Memory, address: int, offsets: layout.Layout) -> Found | N
         # The digits of the address, read as one number (`busIdToInt64`).
         number = memory.word(address + offsets.bus)
         bus = bus_address(number >> 20, number >> 12 & 0xFF, number >> 4 & 0xFF) if number else ""
-        return Found(address, communicator, sum(counts), memory.int32(address + offsets.index), bus)
+        return Found(address, communicator, sum(counts), memory.int32(address + offsets.gpu), bus)
     except Unreadable:
         return None

@@ -19,7 +19,8 @@ class Layout(NamedTuple):
     hash: int
     rank: int
     """The size follows it."""
-    index: int
+    gpu: int
+    """`nvmlDev`."""
     bus: int
     error: int
     launched: int
