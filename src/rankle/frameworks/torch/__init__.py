@@ -169,6 +169,11 @@ FRAMEWORK = Framework(
     call_of=call_of,
     symptoms=(
         (Symptom.TIMED_OUT, r"Watchdog caught collective operation timeout"),
+        (Symptom.TIMED_OUT, r"NCCL operation timed out"),
+        (Symptom.TIMED_OUT, r"\[name=[^\]]{0,80}\] (Operation timed out after \d+ ms)"),
+        (Symptom.TIMED_OUT, r"Aborting process on rank \d+ due to timeout"),
+        # This watchdog throws nothing, so all that `run` sees of it is the function that aborts.
+        (Symptom.TIMED_OUT, r"^c10d::nccl2::\w+::abortProcess\b"),
         (Symptom.TIMED_OUT, r"(?:failed to pass|successfully reached) monitoredBarrier"),
         (Symptom.TIMED_OUT, r"wait timeout after \d+ms"),
         (Symptom.TIMED_OUT, r"Timed out after \d+ seconds waiting for clients|Socket Timeout"),

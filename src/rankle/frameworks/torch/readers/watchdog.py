@@ -9,9 +9,11 @@ from rankle.readers.messages import NUMBER, RANK, MessageReader, message, patter
 from rankle.readers.reader import Line
 
 _WHO = pattern(
-    rf"\[(?:PG (?:ID )?(?P<id>{RANK}) ?(?:PG GUID (?P<guid>\w{{1,64}}))? ?"
-    rf"(?:\((?P<name>[^()]{{0,80}})\))? ?)?Rank (?P<member>{RANK})\](?!:)"
+    rf"\[(?:PG (?:ID )?(?P<id>{RANK}) ?)?(?:PG GUID (?P<guid>\w{{1,64}}) ?)?"
+    rf"(?:(?<!\[)\((?P<name>[^()]{{0,80}})\) ?)?Rank (?P<member>{RANK})\](?!:)"
 )
+_NCCL2 = rf"\[TC\]\[rank=(?P<member>{RANK})\]\[name=(?P<group>[^\]]{{0,80}})\] "
+"""The newer back end's header. Its lines give neither the operation nor its number."""
 _PREFIX = pattern(rf"\[rank({RANK})\]:")
 _LOOK_BACK = 500
 _MEMBERS = r"\[(?P<members>\d[\d,\s]{0,8000})\]"
@@ -29,10 +31,22 @@ class WatchdogReader(MessageReader):
             rf"(?:TensorShape=[^=]{{0,200}}, ?)?(?:Timeout\(ms\)=(?P<limit>{NUMBER})\))?)?",
         ),
         message(
+            "torch.timeout",
+            "] operation timed out after",
+            rf"{_NCCL2}Operation timed out after (?P<limit>{NUMBER}) ms",
+        ),
+        message(
+            "torch.timeout",
+            "aborting process on rank",
+            rf"{_NCCL2}Aborting process on rank {RANK} due to timeout",
+        ),
+        message("torch.timeout", "nccl operation timed out"),
+        message(
             "torch.status",
             "last enqueued",
             rf"(?:(?:work|sequence id): (?P<sequence>{NUMBER}),? (?:PG status: )?)?"
             rf"last enqueued (?:NCCL )?work: (?P<enqueued>-?{NUMBER}), "
+            rf"(?:last started (?:NCCL )?work: (?P<started>-?{NUMBER})(?: ?\(\w{{0,40}}\))?, )?"
             rf"last completed (?:NCCL )?work: (?P<completed>-?{NUMBER})",
         ),
         message("torch.watchdog-stuck", "watchdog got stuck for"),
@@ -69,12 +83,14 @@ class WatchdogReader(MessageReader):
                 origin = replace(origin, rank=int(prefixes[-1]))
             elif len(headers) > 1 and _PREFIX.search(head) and not is_quoted:
                 origin = Origin(origin.source)
-            if headers:
+            if "group" in fields:
+                fields["group"] = fields["group"] or "?"
+            elif headers:
                 # The exception that ends the process quotes the time-out after a fuller header.
                 header = headers[-2] if len(headers) > 1 and is_quoted else headers[-1]
                 fields |= {"member": headers[-1]["member"], "group": _group(header, origin)}
-                if fields["group"] == DEFAULT_GROUP:
-                    self.evidence.link(origin, int(fields["member"]))
+            if fields.get("group") == DEFAULT_GROUP:
+                self.evidence.link(origin, int(fields["member"]))
         self.evidence.add_event(kind, origin, line.number, match[0], **fields)
 
 

@@ -8,7 +8,6 @@ from rankle.analysis.operations.table import Agreed, Operation
 from rankle.analysis.rules.failures import TIMED_OUT
 from rankle.analysis.rules.logged_mismatches import disagreement
 from rankle.analysis.rules.messages import (
-    LARGEST_LOGGED_WORLD,
     RANK_BEHIND,
     Log,
     members,
@@ -18,16 +17,22 @@ from rankle.analysis.rules.messages import (
 )
 from rankle.analysis.rules.mismatches import COLLECTIVE_MISMATCH
 from rankle.analysis.rules.sinks import RANK_BUSY
-from rankle.frameworks.torch.rules.waiters import GroupLines, groups
+from rankle.frameworks.torch.rules.streams import device_behind
+from rankle.frameworks.torch.rules.waiters import (
+    ASSUMED,
+    NOT_IN_STEP,
+    GroupLines,
+    counter,
+    groups,
+    silent_ranks,
+)
 from rankle.model.events import Event
 from rankle.model.report import Certainty, Verdict
 from rankle.model.snapshot import DEFAULT_GROUP
 from rankle.model.wording import duration, name_ranks, ranks_do
 
 _SAME_SIZE = ("ALLREDUCE", "BROADCAST", "REDUCE", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")
-_NOT_IN_STEP = ("SEND", "RECV", "RECVANYSOURCE", "COALESCED")
 _PREPARATION = re.compile(r"\bmap\b|tokeniz|filter|download|generating|preprocess|shards", re.I)
-_ASSUMED = "`[Rank N]` counts within a process group, here taken to be one of all the ranks"
 _RECORD = (
     "run again with TORCH_FR_BUFFER_SIZE=2000 TORCH_NCCL_TRACE_BUFFER_SIZE=2000 "
     "TORCH_NCCL_DUMP_ON_TIMEOUT=1 and explain the dumps, or use `rankle attach` during the hang"
@@ -41,7 +46,7 @@ def watchdog(log: Log) -> None:
         if found:
             log.note(f"the watchdog's time-outs are a consequence: {_who(found[0])} only waited")
         return
-    for rule in (_mismatch, _never_entered, still_working):
+    for rule in (_mismatch, device_behind, _never_entered, still_working):
         if any(rule(log, lines, found) for lines in found if lines.is_one_group):
             return
     if found:
@@ -90,7 +95,7 @@ def _mismatch(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
     for event in lines.timeouts:
         member, sequence = number(event, "member"), number(event, "sequence")
         name = event.fields.get("operation", "").upper()
-        if member is not None and sequence is not None and name and name not in _NOT_IN_STEP:
+        if member is not None and sequence is not None and name and name not in NOT_IN_STEP:
             size = event.fields.get("elements") if name in _SAME_SIZE else None
             by_sequence[sequence][member] = Operation(name, agreed=Agreed(size=size or None))
             if (rank := lines.rank(event)) is not None:
@@ -109,7 +114,7 @@ def _mismatch(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
                     f"they all timed out in call {sequence} of their group",
                     barrier * any(map(_is_barrier, lines.timeouts)),
                     differing.caveat,
-                    _ASSUMED * lines.is_assumed,
+                    ASSUMED * lines.is_assumed,
                 ],
                 help=differing.help,
                 culprits=differing.culprits,
@@ -119,15 +124,33 @@ def _mismatch(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
     return False
 
 
+def _by_count(lines: GroupLines) -> tuple[list[Event], list[Event], list[Event]]:
+    """The statuses of ranks just before the awaited call, inside it, and with a doubtful count.
+
+    After a send or a receive, the counters hold its number instead. The waiters have finished the
+    collective before theirs, so a count is taken for one of collectives only if it fits that.
+    """
+    awaited = min(filter(None, (number(c, "sequence") for c in lines.timeouts)), default=0)
+    low = [c for c in lines.statuses if counter(c, "enqueued") < awaited]
+    waiters = lines.ranks(lines.timeouts)
+    others = [c for c in low if lines.rank(c) not in waiters]
+    # If a waiter's own count is too low, this group's counters are not to be believed.
+    if len(others) < len(low):
+        return [], [], others
+    short = [c for c in low if counter(c, "completed") <= counter(c, "enqueued") == awaited - 1]
+    inside = [
+        c for c in lines.statuses if counter(c, "enqueued") > counter(c, "completed") == awaited - 1
+    ]
+    fitting = set(map(id, short))
+    return short, inside, [c for c in low if id(c) not in fitting]
+
+
 def _never_entered(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
     """A rank's own count, or the desync report, shows that it did not issue the awaited call."""
-    if any(event.fields.get("operation", "").upper() in _NOT_IN_STEP for event in lines.timeouts):
+    if lines.has_pairs:
         return False
-    awaited = min(filter(None, (number(c, "sequence") for c in lines.timeouts)), default=0)
-    short = [c for c in lines.statuses if -1 <= (number(c, "enqueued") or 0) < awaited]
-    entered = lines.ranks(lines.timeouts)
-    behind = lines.ranks(short)
-    entered |= lines.ranks(lines.statuses) - behind
+    short, inside, _ = _by_count(lines)
+    entered, behind = lines.ranks([*lines.timeouts, *inside]), lines.ranks(short)
     facts = [f"{writers(short)} had enqueued only {e.fields.get('enqueued')}" for e in short[:1]]
     if lines.is_world and len(found) <= 1 and (reports := log["torch.desync.absent"]):
         behind |= set(members(reports[0]))
@@ -140,9 +163,9 @@ def _never_entered(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool
     if not (behind := behind - elsewhere):
         return False
     call = _call(lines.timeouts[0]) if lines.timeouts else "a collective"
-    facts = [timed_out(lines) if lines.timeouts else "", *facts, _ASSUMED * lines.is_assumed]
+    facts = [timed_out(lines) if lines.timeouts else "", *facts, ASSUMED * lines.is_assumed]
     if 0 < len(entered) < len(behind):
-        is_everyone = lines.is_world and not _silent(log, behind | entered)
+        is_everyone = lines.is_world and not silent_ranks(log, behind | entered)
         log.find(
             Verdict.DEADLOCK if is_everyone else Verdict.STALL,
             log.standing(lines.timeouts),
@@ -169,11 +192,6 @@ def _never_entered(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool
     return True
 
 
-def _silent(log: Log, waiting: set[int]) -> set[int]:
-    size = max(log.world_size or 0, max([*waiting, *log.job.ranks], default=0) + 1)
-    return set(range(min(size, LARGEST_LOGGED_WORLD))) - waiting
-
-
 def _bar_of_the_wait(log: Log, timeout: Event, waiting: set[int]) -> Event | None:
     """A bar that froze when the hang began is still the last line, so its clock has to fit."""
     limit = (number(timeout, "limit") or 0) / 1000
@@ -193,7 +211,7 @@ def still_working(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
         return False
     if not (bar := _bar_of_the_wait(log, lines.timeouts[0], waiting)):
         return False
-    silent = _silent(log, waiting)
+    silent = silent_ranks(log, waiting)
     busy = {bar.rank} if bar.rank is not None else silent
     # An unlabelled bar is, by custom, rank 0's.
     if log["ray.folded"] or not silent or (bar.rank is None and busy != {0}):
@@ -214,7 +232,7 @@ def still_working(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
             f"`{title}` was at {bar.fields.get('percent')}% after {duration(elapsed)}",
             guess if busy and bar.rank is None else "",
             "the error names NCCL and the ranks that waited; neither is at fault",
-            _ASSUMED * lines.is_assumed,
+            ASSUMED * lines.is_assumed,
         ],
         help="do that work before the job or share it between the ranks, or raise `timeout` in "
         "`init_process_group`",
@@ -228,7 +246,7 @@ def _nobody_named(log: Log, found: list[GroupLines]) -> None:
     lines, first = found[0], found[0].timeouts[0]
     waiting = {rank for each in found for rank in each.ranks(each.timeouts)}
     facts = [quote([first]), *(f"in another group, {timed_out(each)}" for each in found[1:4])]
-    advice, silent = _RECORD, _silent(log, waiting)
+    advice, silent = _RECORD, silent_ranks(log, waiting)
     if not lines.is_world:
         facts.append("`[Rank N]` counts within a process group, and is not the global rank")
     elif log["ray.folded"]:
@@ -245,6 +263,11 @@ def _nobody_named(log: Log, found: list[GroupLines]) -> None:
                 "try NCCL_P2P_DISABLE=1: if that cures it, turn off PCIe ACS or the IOMMU; across "
                 "hosts, check NCCL_SOCKET_IFNAME and try NCCL_IB_DISABLE=1"
             )
+    if doubtful := _by_count(lines)[2]:
+        facts.append(
+            f"{writers(doubtful)} gave a lower count of enqueued work, which may be that of "
+            "sends and receives; if the job makes none, look there first"
+        )
     if len(waiting) == 1 and _is_barrier(first):
         facts.append("if no other rank timed out, this one may have made a call that they skip")
     facts.append("a rank that times out is usually waiting for another, which this does not name")
@@ -254,7 +277,7 @@ def _nobody_named(log: Log, found: list[GroupLines]) -> None:
         TIMED_OUT,
         timed_out(lines),
         certainty=Certainty.POSSIBLE,
-        evidence=[*facts, _ASSUMED * (lines.is_assumed and lines.is_world)],
+        evidence=[*facts, ASSUMED * (lines.is_assumed and lines.is_world)],
         help=advice,
         waiting=waiting,
     )

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from rankle.analysis.rules.messages import Log, number
+from rankle.analysis.rules.messages import LARGEST_LOGGED_WORLD, Log, number
 from rankle.model.events import Event
 from rankle.model.snapshot import DEFAULT_GROUP
 
 _UNTOLD = "?"
+NOT_IN_STEP = ("SEND", "RECV", "RECVANYSOURCE", "COALESCED")
+ASSUMED = "`[Rank N]` counts within a process group, here taken to be one of all the ranks"
 
 
 @dataclass
@@ -29,6 +31,11 @@ class GroupLines:
         return self.name == DEFAULT_GROUP or (
             self.is_one_group and all(map(_is_aligned, self.timeouts))
         )
+
+    @property
+    def has_pairs(self) -> bool:
+        """Some time-out is of a send or a receive, whose number says nothing of other ranks'."""
+        return any(e.fields.get("operation", "").upper() in NOT_IN_STEP for e in self.timeouts)
 
     def rank(self, event: Event) -> int | None:
         member = number(event, "member")
@@ -80,12 +87,24 @@ def groups(log: Log) -> list[GroupLines]:
     return list(found.values())
 
 
+def silent_ranks(log: Log, waiting: set[int]) -> set[int]:
+    size = max(log.world_size or 0, max([*waiting, *log.job.ranks], default=0) + 1)
+    return set(range(min(size, LARGEST_LOGGED_WORLD))) - waiting
+
+
+def counter(status: Event, name: str) -> int:
+    """Calls are numbered from 1, and -1 stands for none."""
+    return max(number(status, name) or 0, 0)
+
+
 def _is_aligned(event: Event) -> bool:
     return event.rank is not None and event.rank == number(event, "member")
 
 
 def _without_echoes(timeouts: list[Event]) -> list[Event]:
-    """`what():` repeats a time-out without the prefix that gives its rank."""
+    """`what():` repeats a time-out without its rank, and an exception without its group."""
+    told = {(e.source, rank) for e in timeouts if "member" in e.fields for rank in (e.rank, None)}
+    timeouts = [e for e in timeouts if e.fields or (e.source, e.rank) not in told]
 
     def call(event: Event) -> tuple[str | None, ...]:
         return event.source, *map(event.fields.get, ("member", "sequence", "operation"))
