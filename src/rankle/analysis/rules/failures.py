@@ -20,7 +20,7 @@ from rankle.analysis.rules.endings import (
     ranks_in,
     subject_of,
 )
-from rankle.knowledge import catalog, glibc
+from rankle.knowledge import catalog, glibc, plugins
 from rankle.knowledge.framework import Symptom
 from rankle.model.report import Certainty, Verdict
 from rankle.model.snapshot import Process, Role, State
@@ -69,7 +69,7 @@ def _failures(job: Job) -> list[Fault]:
     victims, firsts = [], _first_to_be_ended(failed)
     for process in failed:
         was_ended = _was_torn_down(process) and id(process) not in firsts
-        if symptom_of(process) or _followed_a_time_out(job, process) or was_ended:
+        if symptom_of(process) or _logged_symptom(job, process) or was_ended:
             victims.append(process)
         else:
             origins[_signature(process)].append(process)
@@ -84,6 +84,10 @@ def _failures(job: Job) -> list[Fault]:
         groups.sort(key=len, reverse=True)
     # An exception that a log shows may have been caught. One whose process died was not.
     groups.sort(key=lambda group: all(map(_may_have_gone_on, group)))
+    for name, name_failures in plugins.hooks("rules", "name_failures"):
+        with plugins.guarded(name):
+            if named := list(name_failures(job, groups, victims)):
+                return named
     first, *later = groups
     return [name_ending(job, first, victims), *(name_ending(job, each, []) for each in later)]
 
@@ -122,16 +126,30 @@ def _time_of(process: Process) -> tuple[bool, float]:
 
 
 def symptom_of(process: Process) -> Symptom | None:
-    return catalog.symptom_in(ending_of(process).last_words)
+    return catalog.symptom_in(ending_of(process).last_words or _aborted_in(process))
 
 
-def _followed_a_time_out(job: Job, process: Process) -> bool:
+def _aborted_in(process: Process) -> str:
+    """The function that ended the process on purpose, if that is all that it said."""
+    ending = ending_of(process)
+    if (crash := ending.crash) is None or ending.last_words or crash.sender is not None:
+        return ""
+    frame = faulting_frame(crash) if crash.signal == signal.SIGABRT else None
+    return frame.function if frame else ""
+
+
+def _logged_symptom(job: Job, process: Process) -> Symptom | None:
     """A watchdog aborts its rank, and the launcher then reports only the signal."""
     ending = ending_of(process)
     bare = not ending.last_words and not (ending.crash and ending.crash.native)
     if not bare or process.exit_status not in (-signal.SIGABRT, 1):
-        return False
-    return any(catalog.symptom_in(event.text) is Symptom.TIMED_OUT for event in job.snapshot.events)
+        return None
+    for event in job.snapshot.events:
+        symptom = catalog.symptom_in(event.text)
+        is_own = process.rank is not None and event.rank == process.rank
+        if symptom is Symptom.TIMED_OUT or (symptom is Symptom.PEER_LOST and is_own):
+            return symptom
+    return None
 
 
 def _was_torn_down(process: Process) -> bool:
@@ -173,13 +191,14 @@ def _signature(process: Process) -> Hashable:
 
 def _without_origin(job: Job, victims: Sequence[Process]) -> Fault:
     """Every error that was seen is about some other rank."""
-    lost = any(symptom_of(each) is Symptom.PEER_LOST for each in victims)
+    lost = any((symptom_of(p) or _logged_symptom(job, p)) is Symptom.PEER_LOST for p in victims)
     timed_out = [each for each in victims if symptom_of(each) is Symptom.TIMED_OUT]
     left = [p for p in job.ranks.values() if p.state is State.EXITED and p.exit_status == 0]
     origins = left if lost and not timed_out else []
     complaining = [each for each in victims if symptom_of(each)] or list(victims)
     frames = [(each, raised.frames) for each in complaining if (raised := ending_of(each).raised)]
     own = ((process, catalog.own_frame(stack)) for process, stack in frames[:2])
+    facts = []
     if origins:
         needing = name_ranks(ranks_in(complaining))
         code, headline = RANK_EXITED, subject_of(origins, f"has exited normally, before {needing}")
@@ -187,6 +206,9 @@ def _without_origin(job: Job, victims: Sequence[Process]) -> Fault:
     elif timed_out:
         code, headline = TIMED_OUT, subject_of(timed_out, "has timed out, waiting for another rank")
         advice = "a rank that times out is a waiter; catch the hang with `rankle run` or `attach`"
+        if all(map(_aborted_in, timed_out)):
+            headline = subject_of(timed_out, "was aborted by a watchdog, while in a collective")
+            facts = ["it does that after a time-out or an error; the job's output says which"]
     elif lost:
         code, headline = PEER_LOST, subject_of(complaining, "has lost the connection to a peer")
         advice = "the cause is on that peer: find the first error or exit in the other ranks' logs"
@@ -197,7 +219,7 @@ def _without_origin(job: Job, victims: Sequence[Process]) -> Fault:
     return Fault(
         code,
         Verdict.FAILURE,
-        Words(headline, advice, consequences=list(consequences(victims))),
+        Words(headline, advice, facts, list(consequences(victims))),
         ranks_in(origins),
         certainty=Certainty.LIKELY if origins else Certainty.POSSIBLE,
         standing=Standing.CAUSE if origins else Standing.VICTIM,

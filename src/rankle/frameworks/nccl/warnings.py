@@ -38,6 +38,23 @@ _harmless = partial(NcclWarning, Gravity.HARMLESS)
 SLICE_SIZES = {1 << 20: "Simple", 1 << 15: "LL"}
 """The bytes that each protocol sends at a time in NCCL 2.4 (NVIDIA/nccl issue 238)."""
 
+RESULTS = {
+    1: "Unhandled CUDA error",
+    2: "System error",
+    3: "Internal error",
+    4: "Invalid argument",
+    5: "Invalid usage",
+    6: "Remote process error",
+}
+"""The errors of ncclResult_t, as RAS words them."""
+
+KERNEL_FAULT = (
+    r"device-side assert triggered|illegal (?:memory access|instruction)|misaligned address"
+    r"|unspecified launch failure|launch timed out|invalid program counter|hardware stack error"
+    r"|operation not supported on global/shared address space|invalid access of peer gpu memory"
+)
+"""CUDA's errors that a running kernel causes. Every later call of that process returns them."""
+
 _SIZES = r"(?P<sent>\d{1,18}) bytes instead of (?P<expected>\d{1,18})"
 _COMPARE = (
     "compare across all ranks: the NCCL version (NCCL_DEBUG=VERSION); `env | grep ^NCCL_` and "
@@ -63,7 +80,9 @@ WARNINGS = (
     ),
     _fault(
         "setup-truncated",
-        rf"message truncated ?: ?received {_SIZES}",
+        # A ring's exchange has two messages, and gives both sizes.
+        r"message truncated ?: ?received (?P<sent>\d{1,18}(?:,\d{1,18})?) bytes instead of "
+        r"(?P<expected>\d{1,18}(?:,\d{1,18})?)",
         "ranks disagree while NCCL connects them: "
         "a set-up message had {sent} bytes instead of {expected}",
         "setup-mismatch",
@@ -173,6 +192,12 @@ WARNINGS = (
         r"connection closed by remote(?: peer)?(?: (?P<peer>[\w.:%-]{1,100}))?",
         "the peer had already exited or aborted",
         triggers=("closed by remote peer",),
+    ),
+    _consequence(
+        "remote-error",
+        r"nccl hit async error(?: on rank \d{1,7})?: remote process exited",
+        "a peer had ended, or the link to it failed",
+        triggers=("nccl hit async error",),
     ),
     _suspect(
         "unreachable",

@@ -13,6 +13,8 @@ from rankle.readers.reader import Line, TextReader
 
 _WRITER = re.compile(r"(?<![\w.-])([\w.-]{0,255}):(\d{1,9}):\d{1,9} \[(-?\d{1,4})\] ", re.ASCII)
 _WARN = pattern(r"NCCL WARN ")
+_NOTICE = pattern(r"NCCL ATTN ")
+"""In a warning's shape, but it is not NCCL's last error, and the call may well go on."""
 _WARNINGS = [(each.name, pattern(each.pattern)) for each in WARNINGS]
 _OWN_WORDS = tuple(trigger for each in WARNINGS for trigger in each.triggers)
 _COMMON_WORDS = ("cuda failure", "wrong magic", "got completion ", "message truncated")
@@ -27,7 +29,7 @@ _INIT = pattern(
 )
 _COMM_ID = pattern(r"commId (0x\w{1,16})")
 _CALL = pattern(
-    r"\b(?P<operation>[A-Za-z]{1,20}): opCount (?P<step>\w{1,16}) sendbuff \S+ recvbuff \S+ "
+    r"\b(?P<operation>[A-Za-z]{1,20}): opCount (?P<step>[0-9a-f]{1,16}) sendbuff \S+ recvbuff \S+ "
     rf"(?:acc \S+ )?count (?P<elements>{NUMBER}) datatype (?P<dtype>\d{{1,3}}) op \d+ "
     rf"root (?P<root>-?{RANK}) comm (?P<comm>0x\w{{1,16}}) \[nranks=(?P<size>{RANK})\]"
 )
@@ -43,6 +45,10 @@ class _Calls:
     size: str
     from_the_start: bool
     issued: int = 0
+    step: int = -1
+    """The last opCount, of a send or a receive too."""
+    first_jump: int | None = None
+    """The first collective before which opCount rose by more than the lines account for."""
     latest: deque[tuple[int, tuple[str, ...]]] = field(
         default_factory=lambda: deque(maxlen=_CALLS_KEPT)
     )
@@ -51,7 +57,7 @@ class _Calls:
 class NcclReader(TextReader):
     triggers = (
         *("nccl warn", "nccl version", " set by environment to", "- init start", "- init complete"),
-        *("bootstrap : using", "bootstrap: using", ": opcount ", *_OWN_WORDS),
+        *("bootstrap : using", "bootstrap: using", ": opcount ", "nccl attn", *_OWN_WORDS),
     )
 
     def __init__(self, evidence: Evidence) -> None:
@@ -104,11 +110,13 @@ class NcclReader(TextReader):
 
     def _read_warning(self, text: str, origin: Origin, number: int, device: str | None) -> int:
         warn = _WARN.search(text)
-        words = text[warn.end() :] if warn else text.rpartition("NCCL INFO ")[2]
+        mark = warn or _NOTICE.search(text)
+        words = text[mark.end() :] if mark else text.rpartition("NCCL INFO ")[2]
         lowered = text.lower()
-        if "retrying" in lowered or not (warn or any(each in lowered for each in _OWN_WORDS)):
+        if "retrying" in lowered:
             return 0
-        for name, shape in _WARNINGS:
+        may_be_known = warn or any(each in lowered for each in _OWN_WORDS)
+        for name, shape in _WARNINGS if may_be_known else ():
             if match := shape.search(words):
                 fields = match.groupdict()
                 is_common = match[0].lower().startswith(_COMMON_WORDS)
@@ -117,12 +125,11 @@ class NcclReader(TextReader):
                 fields |= {"name": name, "device": device}
                 self.evidence.add_event("nccl.warning", origin, number, words, **fields)
                 return 0
-        if not warn:
-            return 0
-        gist = re.sub(r"\d+", "", words[:60])
-        self.evidence.add_event("nccl.other", origin, number, words, gist=gist)
+        if mark:
+            kind, gist = "nccl.other" if warn else "nccl.notice", re.sub(r"\d+", "", words[:60])
+            self.evidence.add_event(kind, origin, number, words, gist=gist)
         # The lines of an error's way up the stack follow, if it was one.
-        return 3
+        return 3 if warn else 0
 
     def _read_init(self, text: str, origin: Origin, number: int) -> None:
         if not (init := _INIT.search(text)):
@@ -143,8 +150,7 @@ class NcclReader(TextReader):
         self.evidence.add_event(kind, origin, number, "", member=member, size=size, id=identity)
 
     def _read_call(self, text: str, origin: Origin, number: int) -> None:
-        call = _CALL.search(text)
-        if not call or call["operation"].lower() in ("send", "recv"):
+        if not (call := _CALL.search(text)):
             return
         key = origin, call["comm"]
         if (calls := self._calls.get(key)) is None:
@@ -152,14 +158,19 @@ class NcclReader(TextReader):
                 return
             is_first = key in self._ids or call["step"] == "0"
             calls = self._calls[key] = _Calls(call["size"], is_first)
-        calls.issued += 1
-        calls.latest.append((number, call.group(*_CALL_FIELDS)))
+        step = int(call["step"], 16)
+        if step > calls.step + 1 and calls.first_jump is None:
+            calls.first_jump = calls.issued + 1
+        calls.step = step
+        if call["operation"].lower() not in ("send", "recv"):
+            calls.issued += 1
+            calls.latest.append((number, call.group(*_CALL_FIELDS)))
 
     def finish(self) -> None:
         kept = max(1, _MOST_COMMUNICATORS // max(1, len(self._calls)))
         for (origin, comm), calls in self._calls.items():
             self.evidence.speaker(origin)
-            if not calls.from_the_start:
+            if not (calls.from_the_start and calls.latest):
                 continue
             shared = {"comm": comm, "size": calls.size, "id": self._ids.get((origin, comm)) or None}
             add = self.evidence.add_event
@@ -167,4 +178,6 @@ class NcclReader(TextReader):
             latest = list(calls.latest)[-kept:]
             for index, (number, values) in enumerate(latest, calls.issued - len(latest) + 1):
                 fields = dict(zip(_CALL_FIELDS, values, strict=True))
+                if calls.first_jump is None or index < calls.first_jump:
+                    fields["unbroken"] = "yes"
                 add("nccl.call", origin, number, "", index=index, comm=comm, **fields)

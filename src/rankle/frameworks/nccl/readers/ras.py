@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from rankle.frameworks.nccl.warnings import RESULTS
 from rankle.readers.evidence import Evidence, Origin
 from rankle.readers.messages import NUMBER, RANK, pattern
 from rankle.readers.reader import Line, TextReader
@@ -22,6 +23,16 @@ _MEMBER = pattern(rf"Rank ({RANK}) -- (?:GPU|\[process)")
 _MISSING = pattern(r"The missing ranks?: ([\d,\s]{1,2000})")
 _SILENT = pattern(r"Missing communicator data from \d+ (rank|job)|considered (dead)")
 _PROCESS = pattern(r"Process \d{1,9} on node \S{1,100}(?= managing)")
+_STAGE = pattern(rf"\b(Initialization|Asynchronous) errors? on {RANK} rank")
+_ERROR = pattern(
+    rf"(?:(?<!\d)(?P<many>{RANK}) ranks|Rank (?P<one>{RANK})) reported "
+    r"(?P<error>[a-z][a-z\s]{1,40}?)(?: --|\s*$)"
+)
+_OWNER = pattern(r"GPU .{1,40} managed by process \d{1,9} on node \S{1,100}")
+_RESULT_OF = {words.lower(): result for result, words in RESULTS.items()}
+_STAGES = {"init_state": "initialization", "async_error": "asynchronous"}
+_NO_ERROR = (0, 7)
+"""ncclSuccess and ncclInProgress."""
 _MOST_LISTED = 32
 
 
@@ -52,13 +63,15 @@ class RasReader(TextReader):
         *(") (total)", ")  (total)", ")    (total)", "per comm  per node", "per comm per node"),
         *(") mismatch", ") incomplete", " operation counts", "launched up to operation"),
         *("missing communicator data", "considered dead ("),
+        *(f"{stage} {word} on " for stage in _STAGES.values() for word in ("error", "errors")),
     )
 
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
         self._gpus: int | None = None
         self._sizes: dict[str, int] = {}
-        self._group = self._comm = self._operation = self._silence = ""
+        self._group = self._comm = self._operation = self._silence = self._stage = ""
+        self._error: dict[str, object] = {}
         self._camps: dict[int, _Camp] = {}
         self._line: Line | None = None
 
@@ -82,6 +95,15 @@ class RasReader(TextReader):
         elif camp := _CAMP.search(text):
             members = [int(camp["one"])] if camp["one"] else []
             self._camps[int(camp["count"] or 0)] = _Camp(int(camp["many"] or 1), members)
+        elif stage := _STAGE.search(text):
+            self._end_section()
+            self._stage = stage[1].lower()
+        elif self._stage and (error := _ERROR.search(text)):
+            result = _RESULT_OF.get(" ".join(error["error"].lower().split()))
+            self._error = {"result": result, "reporters": error["many"] or 1}
+            self._add_error(line, error["one"])
+        elif self._error and (member := _MEMBER.search(text)):
+            self._add_error(line, member[1])
         elif silent := _SILENT.search(text):
             self._end_section()
             self._silence = (silent[1] or silent[2]).lower()
@@ -100,6 +122,15 @@ class RasReader(TextReader):
             return 0
         return 8
 
+    def _add_error(self, line: Line, member: str | None) -> None:
+        owner, size = _OWNER.search(line.text), self._sizes.get(self._group)
+        fields = {"comm": self._comm, "stage": self._stage, "size": size, "gpus": self._gpus}
+        where = {"member": member, "process": owner[0] if owner else None}
+        origin = Origin(line.origin.source)
+        self.evidence.add_event(
+            "ras.error", origin, line.number, "", **fields, **where, **self._error
+        )
+
     def _add_silent(self, line: Line, **fields: object) -> None:
         if self._silence:
             fields = {"dead": "yes" if self._silence == "dead" else None, **fields}
@@ -111,7 +142,7 @@ class RasReader(TextReader):
             fields = {"comm": self._comm, "operation": self._operation, "gpus": self._gpus}
             origin = Origin(line.origin.source)
             _add_counts(self.evidence, origin, line.number, self._camps, **fields)
-        self._camps, self._silence = {}, ""
+        self._camps, self._error, self._silence, self._stage = {}, {}, "", ""
 
     def finish(self) -> None:
         self._end_section()
@@ -136,6 +167,22 @@ class _Report(msgspec.Struct):
     communicators: list[_Communicator]
 
 
+def _add_errors(evidence: Evidence, origin: Origin, comm: _Communicator, gpus: int) -> None:
+    alike: dict[tuple[str, int], list[_Rank]] = defaultdict(list)
+    for each in comm.ranks:
+        for key, stage in _STAGES.items():
+            if isinstance(result := each.status.get(key), int) and result not in _NO_ERROR:
+                alike[stage, result].append(each)
+    for (stage, result), ranks in alike.items():
+        shared = {"comm": comm.hash, "stage": stage, "size": comm.size, "gpus": gpus}
+        shared |= {"result": result, "reporters": len(ranks)}
+        for each in ranks:
+            process = f"process {each.pid} on node {each.host}"
+            evidence.add_event(
+                "ras.error", origin, 0, "", member=each.rank, process=process, **shared
+            )
+
+
 def read_json(document: object, origin: Origin, evidence: Evidence) -> bool:
     try:
         communicators = msgspec.convert(document, _Report).communicators
@@ -151,6 +198,7 @@ def read_json(document: object, origin: Origin, evidence: Evidence) -> bool:
             dead = "yes" if each.status.get("considered_dead") else None
             process = f"Process {each.pid} on node {each.host}"
             evidence.add_event("ras.silent", origin, 0, "", dead=dead, process=process, **fields)
+        _add_errors(evidence, origin, comm, gpus)
         by_operation: dict[str, dict[int, _Camp]] = defaultdict(lambda: defaultdict(_Camp))
         for each in comm.ranks:
             for operation, count in each.collective_counts.items():

@@ -1,15 +1,20 @@
 """What NCCL's messages mean."""
 
 from rankle.analysis.rules.messages import Messages, Weight
-from rankle.frameworks.nccl.rules import calls, ras, remarks, warnings
+from rankle.frameworks.nccl.rules import calls, cuda_errors, ras, remarks, warnings
+from rankle.frameworks.nccl.rules.cuda_errors import name_failures
+
+__all__ = ["MESSAGES", "name_failures"]
 
 MESSAGES = Messages(
     rules=(
         (Weight.FAULT, warnings.stated_faults),
+        (Weight.FAULT, cuda_errors.logged),
         (Weight.SETUP, remarks.interface),
         (Weight.SUSPICION, calls.mismatched_calls),
         (Weight.SUSPICION, ras.silent_processes),
         (Weight.SUSPICION, warnings.suspected_faults),
+        (Weight.SUSPICION, ras.errors),
         (Weight.LATENESS, ras.lagging_ranks),
         (Weight.UNKNOWN_ERROR, warnings.unlisted_errors),
         (Weight.VICTIMS, remarks.consequences),
@@ -21,5 +26,6 @@ MESSAGES = Messages(
     ),
     victims=remarks.victims,
     errors="nccl",
+    aborts=("cuda.error",),
     sizes=("nccl.init-complete",),
 )

@@ -51,7 +51,9 @@ def mismatched_calls(log: Log) -> None:
             row = [lane[index] for lane in lanes]
             steps = {event.fields.get("step") for event in row}
             # A line that was lost from the log would shift one rank's calls against the rest.
-            if len(steps) > 1 or (steps == {"0"} and not is_whole):
+            # opCount is each rank's own: its sends raise it, and calls with no proxy work do not.
+            is_in_step = len(steps) == 1 or all("unbroken" in event.fields for event in row)
+            if not is_in_step or ("0" in steps and not is_whole):
                 break
             if _compare(log, index, row):
                 return

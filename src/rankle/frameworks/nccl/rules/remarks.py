@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from rankle.analysis.findings.codes import Trait
+from rankle.analysis.grouping import grouped
 from rankle.analysis.job.links import is_loopback
 from rankle.analysis.rules.connections import SET_INTERFACE, WRONG_INTERFACE
 from rankle.analysis.rules.messages import Log, quote, ranks_behind, writers
@@ -47,6 +48,9 @@ def consequences(log: Log) -> None:
 def red_herrings(log: Log) -> None:
     for warning, events in warnings(log, Gravity.HARMLESS).items():
         log.note(f"`{events[0].text[:80]}` is not a fault in itself: {warning.meaning}")
+    notices = grouped((event.fields.get("gist"), event) for event in log["nccl.notice"])
+    for events in list(notices.values())[:_MOST_LEADS]:
+        log.note(f"a notice of NCCL's, which is no error in itself: {quote(events)}")
     has_nccl_lines = any(event.kind.startswith("nccl.") for event in log.job.snapshot.events)
     if has_nccl_lines and not (log.faults or log.has_stacks or log.job.snapshot.has_endings):
         advice = "run `rankle attach PID` during the hang, or log the calls with NCCL_DEBUG=INFO "

@@ -1,5 +1,6 @@
 """NCCL's warnings: the first that states a fault, and those that follow from it."""
 
+import re
 from collections import defaultdict
 
 from rankle.analysis.findings.codes import DECLARED, Code, Section
@@ -8,7 +9,7 @@ from rankle.analysis.grouping import grouped
 from rankle.analysis.job.links import is_loopback
 from rankle.analysis.rules.connections import WRONG_INTERFACE
 from rankle.analysis.rules.messages import Log, number, quote, ranks_behind
-from rankle.frameworks.nccl.warnings import BY_NAME, SLICE_SIZES, Gravity, NcclWarning
+from rankle.frameworks.nccl.warnings import BY_NAME, KERNEL_FAULT, SLICE_SIZES, Gravity, NcclWarning
 from rankle.model.events import Event
 from rankle.model.report import Certainty, Verdict
 
@@ -67,7 +68,10 @@ def stated_faults(log: Log) -> None:
 
 def suspected_faults(log: Log) -> None:
     for warning, events in list(warnings(log, Gravity.SUSPECT).items())[:4]:
-        if log.is_explained:
+        if re.search(KERNEL_FAULT, events[0].fields.get("error", "")):
+            # A kernel's fault spreads to peers, so only the first in each log is blamed.
+            events = list({event.source: event for event in reversed(events)}.values())[::-1]
+        if log.is_explained or any(_precedes(each, events[0]) for each in log["cuda.error"]):
             log.note(f"probably a consequence: {quote(events)}")
         elif warning.name == "order":
             _report(log, warning, events, Standing.LEAD, Certainty.POSSIBLE, Verdict.DEADLOCK)
@@ -132,7 +136,8 @@ def unlisted_errors(log: Log) -> None:
         return
     unwound = {event.writer for event in log["nccl.unwound"]}
     fatal = [event for event in events if event.writer in unwound]
-    if not fatal or warnings(log, Gravity.CONSEQUENCE):
+    # A remote error is also what the unknown warning itself may have been returned as.
+    if not fatal or warnings(log, Gravity.CONSEQUENCE).keys() - {BY_NAME["remote-error"]}:
         for event in list({event.fields.get("gist"): event for event in events}.values())[:3]:
             log.note(f"a warning that Rankle cannot judge: {quote([event])}")
         return
