@@ -76,7 +76,9 @@ def outlook(snapshot):
 
 
 def recorded(number, operation, timeout, thread=None, group="0"):
-    history = tuple(replace(call, timeout=timeout) for call in calls(operation, group=group))
+    backend = "nccl" if thread is SYNCHRONISING else "gloo"
+    history = calls(operation, group=group)
+    history = tuple(replace(call, timeout=timeout, backend=backend) for call in history)
     return rank(number, thread or in_call(operation, group=group), history=history)
 
 

@@ -310,7 +310,9 @@ def test_a_gpu_that_is_behind_in_the_watchdogs_lines(explain, name):
     lines, culprits = STREAMS[name]
     report = explain(lines)
     assert blamed(report) == culprits
-    assert ("an earlier kernel, the GPU or the link" in words(report)) is bool(culprits)
+    assert ("an earlier kernel of that rank, in its GPU, or in its link" in words(report)) is bool(
+        culprits
+    )
 
 
 def test_a_header_with_a_guid_alone_names_the_group(explain):

@@ -91,6 +91,8 @@ class History(Record, frozen=True):
     """Whether a call was issued while the rank was watched, or a device finished one."""
     still: tuple[str, ...] = ()
     """The backends to which that does not apply."""
+    ends_unknown: bool = False
+    """Nothing notes the end of a device's calls, so they all stay unfinished."""
     counters: tuple[tuple[str, int], ...] = ()
     """A group, and the last call that it finished. The count may be of its sends instead."""
 

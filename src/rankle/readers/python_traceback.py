@@ -23,7 +23,10 @@ _EXCEPTION = re.compile(
 _ERROR_NAME = re.compile(r"(Error|Exception|Interrupt|Exit|Timeout)$")
 _CHAINS = re.compile(r"During handling of the above|was the direct cause of|^\s*Original Traceback")
 _DECORATION = re.compile(r"\x1b\[[0-9;]*m|^\[rank\d+\]: ?", re.MULTILINE)
-_NOT_FATAL = re.compile(r"Exception ignored|Exception in thread|--- Logging error|\bWARN(ING)?\b")
+# A native library's warning, such as `NCCL WARN`, is no introduction to a Python traceback.
+_NOT_FATAL = re.compile(
+    r"Exception ignored|Exception in thread|--- Logging error|(?<!CCL )\bWARN(ING)?\b"
+)
 _LONGEST_MESSAGE = 400
 _LONGEST_SOURCE = 160
 _MOST_FRAMES = 200

@@ -187,6 +187,10 @@ def sentence(actor: Actor, graph: WaitGraph[Node]) -> str:
     return f"{name(actor)} {doing(actor, graph)}"
 
 
+def call_name(operation: str) -> str:
+    return f"`{operation}`" if operation else "a collective"
+
+
 def exchange(match: Match, rank: int | None, member: Process | None) -> str:
     """One rank's side of a send and its receive."""
     sender, receiver = match.members
@@ -239,7 +243,7 @@ def _in_call(actor: Actor, targets: list[Node]) -> str:
         elif target.kind is CallKind.NEW_GROUP and call.members:
             which = f" (of {name_ranks(call.members)})"
         whom = f" for {name_ranks(target.absent)}" if target.absent else ""
-        return f"waits in `{target.operation}`{which}{whom}"
+        return f"waits in {call_name(target.operation)}{which}{whom}"
     if call.kind is CallKind.STORE:
         return "waits for a key in the rendezvous store"
     if call.kind is CallKind.PENDING and actor.waits_for_device:

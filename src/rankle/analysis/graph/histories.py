@@ -102,7 +102,7 @@ class _Histories:
         if rank in self._cut_short:
             return
         self.table.reach[HISTORY, rank] = Reach.RECENT if history.wrapped else Reach.WHOLE
-        for call in history.calls:
+        for call in () if history.ends_unknown and history.wrapped else history.calls:
             # On a host, the thread stays in a send or a receive, and its stack shows that.
             if (
                 (peer := call.peer) is not None
@@ -157,7 +157,7 @@ class _Histories:
                     self._paired[rank, id(call)] = channel, lane.operations[lane.last]
 
     def enqueue(self, rank: int, history: History) -> None:
-        if rank in self._cut_short:
+        if rank in self._cut_short or history.ends_unknown:
             return
         pending, passed = [], set()
         for call in reversed(history.calls):

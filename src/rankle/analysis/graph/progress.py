@@ -28,8 +28,11 @@ def takes_part(job: Job, rank: int | None, concerned: set[Actor] | None = None) 
     history = process.history and _without(process.history, callers, job.snapshot.watched_for)
     if history and history.advanced:
         return "collectives were issued while the job was watched"
-    if any(_exchanges(actor) for actor in actors if actor.thread.tid not in aside):
-        return _MESSAGES
+    for actor in (each for each in actors if each.thread.tid not in aside and _exchanges(each)):
+        if not (actor.waits_for_device and actor.call and actor.call.kind is CallKind.PENDING):
+            return _MESSAGES
+        if concerned is None:
+            return "the GPUs got through their work while the job was watched"
     talkers = [a for a in actors if a.thread.traffic and a.thread.tid not in aside]
     are_blocked = all(actor.blocked_call for actor in talkers)
     if talkers and not (are_blocked and others_account_for_traffic(job)):

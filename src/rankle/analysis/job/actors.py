@@ -68,7 +68,8 @@ class Actor(Node):
         spins = thread.motion is Motion.REPEATING if self.process.was_watched else thread.cpu
         if not (self.leads_rank and spins and history) or thread.wait or thread.gil is Gil.HOLDS:
             return False
-        return any(not c.finished and catalog.is_on_device(c.backend) for c in history.calls)
+        queued = (call for call in history.calls if catalog.is_on_device(call.backend))
+        return not (history.ends_unknown or all(call.finished for call in queued))
 
     @cached_property
     def blocked_call(self) -> Call | None:

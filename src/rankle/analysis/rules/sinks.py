@@ -175,7 +175,9 @@ def while_others_wait(root: Root) -> str:
     for operation, actors in waiting.items():
         queued = phrases.queued_call(actors[0], root.graph)
         line = f", issued at {phrases.position(queued.place)}" if queued and queued.place else ""
-        return f", while {ranks_do(ranks_of(actors), f'waits in `{operation}`')}{line}"
+        return ", while " + ranks_do(
+            ranks_of(actors), f"waits in {phrases.call_name(operation)}{line}"
+        )
     return ""
 
 

@@ -154,6 +154,7 @@ class Deaths:
         if account.status in (None, -9) and None not in kills:
             ending = replace(ending, out_of_memory=kills[0] != kills[1])
         process = bare_process(member, State.EXITED)
+        process = replace(process, settings=tracked.settings) if tracked.has_joined else process
         account.process = replace(process, exit_status=account.status, ending=ending)
         account.tracebacks = Tracebacks()
         if member.role is Role.RANK and account.failed:

@@ -1,10 +1,12 @@
-"""What NCCL's messages mean."""
+"""What NCCL's messages and communicators mean."""
 
 from rankle.analysis.rules.messages import Messages, Weight
 from rankle.frameworks.nccl.rules import calls, cuda_errors, ras, remarks, warnings
+from rankle.frameworks.nccl.rules.communicators import faults, operations
 from rankle.frameworks.nccl.rules.cuda_errors import name_failures
+from rankle.frameworks.nccl.rules.roots import name_root
 
-__all__ = ["MESSAGES", "name_failures"]
+__all__ = ["MESSAGES", "faults", "name_failures", "name_root", "operations"]
 
 MESSAGES = Messages(
     rules=(

@@ -21,8 +21,6 @@ from rankle.knowledge import catalog
 from rankle.model.snapshot import MAIN_THREAD, Gap, History, Process, Role
 from rankle.model.threads import CallKind
 
-_WAITING = (CallKind.COLLECTIVE, CallKind.PENDING, CallKind.SEND, CallKind.RECEIVE)
-
 
 class TorchProbe(Probe):
     call_names = torch.CALL_NAMES
@@ -133,7 +131,7 @@ class TorchProbe(Probe):
         if not queued and _is_too_new(process):
             why = f"no recorder of NCCL's calls was found in {release}, which is newer than Rankle"
             inspection.gaps.append(Gap(what, why, "update Rankle"))
-        history = _under_blocking_wait(history, process)
+        history = replace(history, ends_unknown=_retires_nothing(history, process))
         if not inspection.watch:
             return replace(history, quiet_for=None)  # A core does not say when it was taken.
         has_moved = bool(queued) and self._state_of_queues() != self._at_first
@@ -148,19 +146,10 @@ def _is_too_new(process: Process) -> bool:
     return "nccl" in process.versions and release > layout.NEWEST_RELEASE
 
 
-def _under_blocking_wait(history: History, process: Process) -> History:
-    """The older NCCL backend then retires nothing, but a thread stays in a call until its end."""
+def _retires_nothing(history: History, process: Process) -> bool:
+    """Under blocking wait, the older NCCL backend has no watchdog, which alone does that."""
     is_set = any(process.settings.get(name, "0") != "0" for name in torch.BLOCKING_WAIT)
-    queued = [call for call in history.calls if catalog.is_on_device(call.backend)]
-    if not is_set or any(call.finished for call in queued):
-        return history
-    waits = any(thread.call and thread.call.kind in _WAITING for thread in process.threads)
-    last = queued[-1] if waits and queued else None
-    done = {id(call) for call in queued if call is not last}
-    if last and last.batch is not None:
-        done -= {id(call) for call in queued if call.batch == last.batch}
-    calls = (replace(c, finished=True, stack=()) if id(c) in done else c for c in history.calls)
-    return replace(history, calls=tuple(calls))
+    return is_set and not any(c.finished and catalog.is_on_device(c.backend) for c in history.calls)
 
 
 PROBE = TorchProbe

@@ -10,6 +10,7 @@ from rankle.analysis.rules.call_cycles import is_between_ranks, with_branches
 from rankle.analysis.rules.cycles import name_cycle
 from rankle.analysis.rules.divergence import fork_between, hidden_advice, minority
 from rankle.analysis.rules.mismatches import UNEVEN_STEPS, uneven_advice
+from rankle.analysis.rules.sinks import subject, while_others_wait
 from rankle.frameworks import torch
 from rankle.frameworks.torch import parallel
 from rankle.knowledge.framework import any_at
@@ -22,6 +23,13 @@ MICROBATCH_MISMATCH = Code(
     "The stages of a pipeline were given different numbers of micro-batches.",
     "Give every stage the same number.",
     traits=Trait.DISAGREEMENT,
+)
+GROUP_DESTROYED = Code(
+    "group-destroyed",
+    Section.CALLS,
+    "A rank has destroyed its process group, in which others still wait.",
+    "Give every rank the same number of steps.",
+    "Once the call has returned, it is inferred from the rank having no group left.",
 )
 BUILD_LOCK = Code(
     "build-lock",
@@ -48,6 +56,8 @@ def name_root(root: Root) -> Fault | None:
         advice = hidden_advice(_in_schedules(root))
         uneven = _uneven_pipeline(root)
         return uneven or (with_branches(root, name_cycle(root), advice) if advice else None)
+    if running and not root.is_cycle and (fault := _destroyed_early(root, running[0])):
+        return fault
     if not running or root.stuck or root.is_cycle:
         return None
     if not any_at(running[0].thread.python, torch.AGENT_RENDEZVOUS):
@@ -55,6 +65,20 @@ def name_root(root: Root) -> Fault | None:
     headline = "torchrun waits for the job's other nodes, and has started no rank"
     advice = "start it on as many nodes as `--nnodes` says, with the same `--rdzv-id` and endpoint"
     return Fault(NODES_MISSING, Verdict.STALL, Words(headline, advice))
+
+
+def _destroyed_early(root: Root, actor: Actor) -> Fault | None:
+    """On a GPU its peers get no error, and wait until their time-out."""
+    process = actor.process
+    is_inside = actor.call and actor.call.operation == "destroy_process_group"
+    calls = process.history.calls if process.history else ()
+    has_left = calls and process.groups_created == 0 and actor.leads_rank
+    if not ((is_inside or has_left) and any(each.waits_for_device for each in root.victims)):
+        return None
+    headline = subject(root, "has called `destroy_process_group`") + while_others_wait(root)
+    words = Words(headline, "give every rank the same number of steps before it destroys the group")
+    certainty = Certainty.PROVEN if is_inside else Certainty.LIKELY
+    return Fault(GROUP_DESTROYED, Verdict.STALL, words, root.ranks, certainty=certainty)
 
 
 def _build_lock(root: Root, actor: Actor) -> Fault | None:

@@ -1,13 +1,12 @@
 """How far each rank's GPU has got in a group's collectives, from the watchdog's lines."""
 
-from rankle.analysis.rules.messages import RANK_BEHIND, Log, number, writers
+from rankle.analysis.rules.devices import DEVICE_BEHIND, LOOK_AT_THE_GPU, WHERE_IT_LIES
+from rankle.analysis.rules.messages import Log, number, writers
 from rankle.frameworks.torch.rules.waiters import ASSUMED, GroupLines, counter, silent_ranks
 from rankle.model.events import Event
 from rankle.model.report import Certainty, Verdict
 from rankle.model.snapshot import DEFAULT_GROUP
 from rankle.model.wording import name_ranks
-
-DEVICE_BEHIND = RANK_BEHIND
 
 
 def _by_member(events: list[Event]) -> dict[int, Event]:
@@ -70,12 +69,11 @@ def device_behind(log: Log, lines: GroupLines, found: list[GroupLines]) -> bool:
         evidence=[
             f"all {len(done)} ranks had issued it, by the watchdog's lines "
             f"({late[0].source}:{late[0].line})",
-            "the cause lies in an earlier kernel, the GPU or the link; the log does not say which",
+            WHERE_IT_LIES,
             "" if is_sized else "the group is taken to have no ranks but those that printed",
             ASSUMED * lines.is_assumed,
         ],
-        help="on that rank's host, read `dmesg` and `nvidia-smi -q`; if the fault stays with the "
-        "rank on another host, run with CUDA_LAUNCH_BLOCKING=1 to find the kernel",
+        help=LOOK_AT_THE_GPU,
         culprits=culprits,
         waiting=everyone,
     )
