@@ -61,7 +61,8 @@ def _attach(job, patience):
     """The first report that the next one confirms. The expected answer has no say in that."""
     deadline, previous = time.monotonic() + patience, None
     while True:
-        result = jobs.run_rankle("attach", job.pid, "--json", job.folder / "report.json")
+        outputs = "--json", job.folder / "report.json", "--save", job.folder / "snapshot.rankle"
+        result = jobs.run_rankle("attach", job.pid, *outputs)
         assert result.returncode != 2, result.stderr
         report = jobs.read_report(job.folder / "report.json")
         said = [(f.code, f.culprit_ranks, f.waiting_ranks) for f in report.findings[:1]]

@@ -46,6 +46,7 @@ def for_many(phrase: str) -> str:
     """Turns the verb that opens a phrase from singular to plural."""
     verb, space, rest = phrase.partition(" ")
     irregular = {"is": "are", "has": "have", "was": "were", "does": "do", "passes": "pass"}
+    rest = rest.replace("for its GPU", "for their GPUs")
     return irregular.get(verb, verb.removesuffix("s")) + space + rest
 
 

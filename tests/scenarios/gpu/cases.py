@@ -21,6 +21,7 @@ def _hang(name, ranks, verdict, code, culprits, *mentions):
 
 
 _LONG_KERNEL = _case("long_kernel", 2, "healthy", looks_stuck=True)
+_ENDLESS_KERNEL = _hang("endless_kernel", 3, "stall", "device-behind", (1,), "kernel")
 JOBS = [
     _hang("skipped_reduce", 3, "stall", "rank-asleep", (1,), "all_reduce"),
     _hang("blocked_loader", 2, "stall", "blocked-on-file", (1,), "shard-7.bin"),
@@ -32,7 +33,9 @@ JOBS = [
     _hang("receive_cycle", 2, "deadlock", "send-receive-cycle", (0, 1)),
     _hang("batch_without_partner", 3, "deadlock", "unmatched-send-receive", (0, 2)),
     _hang("group_order", 2, "deadlock", "group-order", (0, 1), "dense", "experts"),
-    _hang("endless_kernel", 3, "stall", "gpu-stuck", (1,), "kernel"),
+    replace(_ENDLESS_KERNEL, variables={"TORCH_NCCL_ENABLE_TIMING": "1"}),
+    # By default nothing records which GPU has started a call.
+    replace(_ENDLESS_KERNEL, name="endless_kernel_untimed", code="call-under-way", culprits=()),
     _hang("crossed_groups", 4, "stall", "rank-asleep", (3,), "all_reduce"),
     _hang("lazy_setup", 2, "stall", "rank-asleep", (1,)),
     _hang("skipped_replay", 2, "stall", "rank-asleep", (1,)),
@@ -40,12 +43,12 @@ JOBS = [
     _hang("empty_cache", 2, "stall", "rank-asleep", (1,), "all_reduce"),
     _hang("gloo_against_nccl", 2, "deadlock", "group-order", (0, 1), "barrier", "all_reduce"),
     _hang("gil_across_call", 2, "deadlock", "gil-deadlock", (1,), "GIL"),
-    _hang("early_destroy", 2, "stall", "rank-asleep", (0,)),
+    _hang("early_destroy", 2, "stall", "group-destroyed", (0,)),
     _hang("direct_nccl", 2, "stall", "rank-asleep", (1,)),
     _hang("wrapped_ring", 2, "stall", "rank-asleep", (1,)),
     _hang("reset_ring", 3, "deadlock", "collective-mismatch", (2,), "broadcast"),
-    _case("device_assert", 2, "failure", "cuda-error", (1,), ("assert",), marks_line=False),
-    _case("remote_error", 2, "failure", "network-error", (1,), marks_line=False),
+    _case("device_assert", 2, "failure", "uncaught-exception", (1,), ("assert",), marks_line=False),
+    _case("remote_error", 2, "failure", "network-error", (), marks_line=False),
     _case("watchdog_timeout", 2, "stall", "rank-asleep", (1,)),
     _LONG_KERNEL,
     replace(_LONG_KERNEL, name="long_kernel_unrecorded", variables={"TORCH_FR_BUFFER_SIZE": "0"}),

@@ -156,7 +156,11 @@ def name_queued_exchanges(root: Root) -> Fault | None:
     other = next(node for node in root.matches if node not in nodes)
     headline = f"{facts[0]}: it waits in {_call_name(root, other)}"
     words = Words(headline, _BATCH_THEM, facts[1:])
-    return Fault(UNMATCHED_SEND_RECEIVE, Verdict.DEADLOCK, words, root.ranks, basis=basis)
+    # The rank's thread has gone on to later calls, which only queue behind this one.
+    issued = nodes[0].match.operations.items()
+    places = [phrases.called_at(each.place, [rank]) for rank, each in issued if each.place]
+    fault = Fault(UNMATCHED_SEND_RECEIVE, Verdict.DEADLOCK, words, root.ranks, basis=basis)
+    return replace(fault, places=places[:1])
 
 
 def _in_calls(root: Root, *kinds: CallKind) -> list[Actor]:

@@ -136,6 +136,8 @@ class _Records:
         # A send can finish before its receive does, so its sender may have done its part.
         is_unsure = call.point_to_point and call.operation.startswith("recv")
         headline = ranks_do(culprits.intersection(first.absent), what)
+        if others := culprits.difference(first.absent):
+            headline += f"; {ranks_do(others, 'is')} awaited in other groups"
         words = Words(headline, _look_at(culprits), facts)
         fault = _fault(CALL_NEVER_ISSUED, Verdict.STALL, words, culprits, places=_places(shown))
         certainty = Certainty.POSSIBLE if is_unsure else Certainty.LIKELY

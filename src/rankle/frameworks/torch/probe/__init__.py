@@ -19,7 +19,6 @@ from rankle.frameworks.torch.probe.recorder import Recorder, Recorders, UnknownR
 from rankle.frameworks.torch.probe.state import TorchState, microbatches
 from rankle.knowledge import catalog
 from rankle.model.snapshot import MAIN_THREAD, Gap, History, Process, Role
-from rankle.model.threads import CallKind
 
 
 class TorchProbe(Probe):
