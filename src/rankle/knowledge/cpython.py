@@ -169,3 +169,8 @@ def runs_builtin_task(frames: Sequence[Frame], kind: WaitKind | None) -> bool:
 
 def is_pool_worker(frames: Sequence[Frame]) -> bool:
     return any_at(frames, *_POOL_WORKERS)
+
+
+def is_from_the_top(frames: Sequence[Frame]) -> bool:
+    """The traceback of an exception that was caught begins at its handler instead."""
+    return any(frame.function in ("<module>", "_run_module_as_main") for frame in frames[-1:])

@@ -10,6 +10,7 @@ _BACK_ENDS = {
     "new": ("cuda-2.15", {}),
     "newest": ("cuda-2.16", {}),
 }
+_IN_CI = ("old/receive_cycle", "new/skipped_reduce")
 
 
 def _case(name, ranks, *answer, **options):
@@ -22,6 +23,7 @@ def _hang(name, ranks, verdict, code, culprits, *mentions):
 
 _LONG_KERNEL = _case("long_kernel", 2, "healthy", looks_stuck=True)
 _ENDLESS_KERNEL = _hang("endless_kernel", 3, "stall", "device-behind", (1,), "kernel")
+_TIMED_KERNEL = replace(_ENDLESS_KERNEL, variables={"TORCH_NCCL_ENABLE_TIMING": "1"})
 JOBS = [
     _hang("skipped_reduce", 3, "stall", "rank-asleep", (1,), "all_reduce"),
     _hang("blocked_loader", 2, "stall", "blocked-on-file", (1,), "shard-7.bin"),
@@ -33,7 +35,7 @@ JOBS = [
     _hang("receive_cycle", 2, "deadlock", "send-receive-cycle", (0, 1)),
     _hang("batch_without_partner", 3, "deadlock", "unmatched-send-receive", (0, 2)),
     _hang("group_order", 2, "deadlock", "group-order", (0, 1), "dense", "experts"),
-    replace(_ENDLESS_KERNEL, variables={"TORCH_NCCL_ENABLE_TIMING": "1"}),
+    _TIMED_KERNEL,
     # By default nothing records which GPU has started a call.
     replace(_ENDLESS_KERNEL, name="endless_kernel_untimed", code="call-under-way", culprits=()),
     _hang("crossed_groups", 4, "stall", "rank-asleep", (3,), "all_reduce"),
@@ -48,8 +50,10 @@ JOBS = [
     _hang("wrapped_ring", 2, "stall", "rank-asleep", (1,)),
     _hang("reset_ring", 3, "deadlock", "collective-mismatch", (2,), "broadcast"),
     _case("device_assert", 2, "failure", "uncaught-exception", (1,), ("assert",), marks_line=False),
-    _case("remote_error", 2, "failure", "network-error", (), marks_line=False),
-    _case("watchdog_timeout", 2, "stall", "rank-asleep", (1,)),
+    _case("remote_error", 2, "failure", "peer-lost", (), marks_line=False),
+    _case(
+        "watchdog_timeout", 2, "failure", "timed-out", (), ("rank 1 was last",), marks_line=False
+    ),
     _LONG_KERNEL,
     replace(_LONG_KERNEL, name="long_kernel_unrecorded", variables={"TORCH_FR_BUFFER_SIZE": "0"}),
     _case("replay_then_sends", 3, "healthy"),
@@ -62,7 +66,10 @@ CASES = [
         name=f"{back_end}/{job.name}",
         environment=environment,
         variables={**variables, **job.variables},
+        in_ci=f"{back_end}/{job.name}" in _IN_CI,
     )
     for back_end, (environment, variables) in _BACK_ENDS.items()
     for job in JOBS
+    # The newer back end never notes that a call has started.
+    if back_end == "old" or job is not _TIMED_KERNEL
 ]

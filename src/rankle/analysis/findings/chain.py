@@ -41,13 +41,14 @@ def completed(root: Root, fault: Fault) -> Fault:
     # That a socket may be answered needs no saying, nor that a dump shows only one moment.
     told = [way for way in ways if root.stuck or root.is_cycle or way.escape in NOTEWORTHY]
     hopes = ways_out(told) if root.was_watched and not permanent else []
+    places = _places(root, fault.spots, everyone, culprits)
     return replace(
         fault.worded(after=[*facts, *_chain(root, everyone), *hopes]),
         basis=fault.basis if fault.basis is Basis.OPERATIONS else Basis.WAITS,
         certainty=max(fault.certainty, limit, key=doubt_of),
         culprits=culprits,
         waiting=(root.waiting_ranks | (root.ranks if culprits else set())) - culprits,
-        places=(*fault.places, *_places(root, fault.spots, everyone, culprits)),
+        places=(*fault.places, *(place for place in places if place not in fault.places)),
         is_stuck=root.stuck,
         permanent=permanent,
         escapes=tuple(dict.fromkeys(way.escape for way in ways)),

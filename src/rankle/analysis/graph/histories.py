@@ -1,6 +1,7 @@
 """Fills the table of operations from the ranks' recorded calls."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
@@ -93,6 +94,8 @@ class _Histories:
         self._exchanges: dict[_Pair, dict[int, list[Collective]]] = {}
         self._paired: dict[tuple[int, int], Queued] = {}
         """By rank and the id of its call."""
+        self._reopened: dict[int, set[int]] = defaultdict(set)
+        """By rank, the ids of calls that are recorded as finished and cannot be."""
 
     def add(self, rank: int, process: Process, history: History) -> None:
         # A group with two backends numbers their calls apart.
@@ -136,10 +139,11 @@ class _Histories:
     def pair_exchanges(self) -> None:
         """Each direction between two ranks is a channel, on which they are paired in order."""
         for (group, backend, *ends), sides in self._exchanges.items():
-            if all(call.finished for calls in sides.values() for call in calls):
-                continue
             is_counted = all(self.table.reach.get((HISTORY, r)) is Reach.WHOLE for r in ends)
             is_counted &= all(call.turn for calls in sides.values() for call in calls)
+            is_open = is_counted and self._reopen(sides, *ends)
+            if not is_open and all(call.finished for calls in sides.values() for call in calls):
+                continue
             pair = tuple(ends)
             channel = Channel(HISTORY, group, pair, Pairing.PEER, backend, pair, "", is_counted)
             for rank, other in (pair, pair[::-1]):
@@ -150,19 +154,34 @@ class _Histories:
                 if not is_counted:
                     lane.last = lane.done = int(_has_answered(calls, sides.get(other, [])))
                     calls = [call for call in calls if not call.finished]
-                for call in calls:
+                for own in calls:
+                    is_reopened = id(own) in self._reopened.get(rank, ())
+                    call = replace(own, finished=False) if is_reopened else own
                     lane.last = (call.turn or 0) if is_counted else lane.last + 1
                     lane.done = lane.last if call.finished else lane.done
                     lane.operations[lane.last] = replace(recorded(call), key=lane.last)
-                    self._paired[rank, id(call)] = channel, lane.operations[lane.last]
+                    self._paired[rank, id(own)] = channel, lane.operations[lane.last]
+
+    def _reopen(self, sides: dict[int, list[Collective]], sender: int, receiver: int) -> bool:
+        """Some recorders close a batch at once. But nothing is received before it is sent."""
+        ends = [self._job.ranks[rank] for rank in (sender, receiver)]
+        if not all(
+            each.was_watched and each.history and not each.history.advanced for each in ends
+        ):
+            return False
+        sent = max((call.turn or 0 for call in sides.get(sender, ())), default=0)
+        early = [id(c) for c in sides.get(receiver, ()) if c.finished and (c.turn or 0) > sent]
+        self._reopened[receiver].update(early)
+        return bool(early)
 
     def enqueue(self, rank: int, history: History) -> None:
         if rank in self._cut_short or history.ends_unknown:
             return
-        pending, passed = [], set()
+        pending, passed, reopened = [], set(), self._reopened.get(rank, ())
         for call in reversed(history.calls):
-            if call.finished:
-                passed.add(call.backend)
+            if call.finished and id(call) not in reopened:
+                if not (reopened and call.point_to_point):
+                    passed.add(call.backend)
             # A rank whose calls go on is not held up by their order.
             elif not history.advanced or call.backend in history.still:
                 pending.append((call, call.backend in passed))

@@ -98,7 +98,11 @@ def name_ending(job: Job, origins: Sequence[Process], victims: Sequence[Process]
     if not first.was_watched and first.exit_status is None and not victims:
         certainty = Certainty.LIKELY
     on_one_clock = len({each.host for each in origins}) == 1 and first.was_watched
-    if len(culprits) > 1 and ending.at is not None and on_one_clock:
+    if len(culprits) > 1 and culprits == set(job.world):
+        facts.append(
+            "every rank failed alike, so the first to exit is no more at fault than the rest"
+        )
+    elif len(culprits) > 1 and ending.at is not None and on_one_clock:
         facts.append(f"{phrases.process_name(first)} was the first of them")
     held_up = ranks_in(victims) | {rank for rank, each in job.ranks.items() if not each.ending}
     # In a log, a status is often all that the launcher says of an error that is told elsewhere.

@@ -8,6 +8,7 @@ from dataclasses import replace
 from rankle.analysis.findings import phrases
 from rankle.analysis.findings.codes import Code, Section, Trait
 from rankle.analysis.findings.fault import Basis, Fault, Standing, Words
+from rankle.analysis.grouping import grouped
 from rankle.analysis.job.index import Job
 from rankle.analysis.rules.absences import RANK_EXITED
 from rankle.analysis.rules.endings import (
@@ -209,6 +210,7 @@ def _without_origin(job: Job, victims: Sequence[Process]) -> Fault:
         if all(map(_aborted_in, timed_out)):
             headline = subject_of(timed_out, "was aborted by a watchdog, while in a collective")
             facts = ["it does that after a time-out or an error; the job's output says which"]
+        facts += _last_seen([each for each in victims if not symptom_of(each)])
     elif lost:
         code, headline = PEER_LOST, subject_of(complaining, "has lost the connection to a peer")
         advice = "the cause is on that peer: find the first error or exit in the other ranks' logs"
@@ -227,3 +229,12 @@ def _without_origin(job: Job, victims: Sequence[Process]) -> Fault:
         waiting=ranks_in(victims),
         places=[place_of([process], frame) for process, frame in own if frame],
     )
+
+
+def _last_seen(others: Sequence[Process]) -> list[str]:
+    stacks = ((each, ending_of(each).last_seen) for each in others)
+    places = grouped((frame, each) for each, stack in stacks if (frame := catalog.own_frame(stack)))
+    return [
+        subject_of(processes, f"was last seen at {phrases.position(frame)}")
+        for frame, processes in sorted(places.items(), key=lambda each: len(each[1]))[:2]
+    ]

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import signal
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -45,8 +47,20 @@ class _Account:
         return bool(self.crash or self.status or (ending and ending.unannounced))
 
 
+def _tracebacks_of(tracked: Tracked) -> Tracebacks:
+    target = tracked.member.target
+    return read_tracebacks(target) if target and target.is_python else Tracebacks()
+
+
 def _last_of(written: Tracebacks) -> Raised | None:
     return next(reversed(tracebacks_in(written.text.decode(errors="replace"))), None)
+
+
+def _while_exiting(account: _Account) -> Raised | None:
+    """A launcher or a watchdog may end a process that has raised, before Python has shut down."""
+    is_recent = (account.at or 0) - account.tracebacks.at < _SHUTDOWN_SECONDS
+    raised = _last_of(account.tracebacks) if is_recent else None
+    return raised if raised and cpython.is_from_the_top(raised.frames) else None
 
 
 class Deaths:
@@ -79,7 +93,12 @@ class Deaths:
         if message.kind != Kind.CRASH:
             account.status, account.at = message.number, message.at
             account.tracebacks = message.farewell.tracebacks
+            if message.number and tracked.member.role is Role.RANK and not self.unsettled:
+                alive = list(self._tracker.alive.values())
+                peers = (each for each in alive if each.member.role is Role.RANK)
+                self._save_tracebacks([each for each in peers if each is not tracked])
         else:
+            self._save_tracebacks([tracked])
             account.at, account.status = message.at, -message.number
             account.crash = self._read_crash(message)
             self._place()
@@ -88,18 +107,24 @@ class Deaths:
                 with contextlib.suppress(RankleError):
                     self._scene = observe([message.pid], 0.05, ceiling=self._tracker.root)
 
+    def _save_tracebacks(self, processes: Sequence[Tracked]) -> None:
+        """They may have raised too, and be ended by a signal before they can say so."""
+        written = for_each(_tracebacks_of, processes, _READING_SECONDS)
+        for tracked, each in zip(processes, written, strict=True):
+            if isinstance(each, Tracebacks) and each.text:
+                account = self._accounts[tracked.member.pid] = self._account_of(tracked)
+                account.tracebacks = each
+
     def with_exceptions(self, snapshot: Snapshot) -> Snapshot:
         """Only a traceback says why a thread is gone, or why a library finalises after Python."""
-        written = for_each(self._tracebacks_of, snapshot.processes, _READING_SECONDS)
+        alive = self._tracker.alive
+        pids = [process.pid for process in snapshot.processes]
+        written = for_each(lambda pid: _tracebacks_of(alive[pid]), pids, _READING_SECONDS)
         processes = (
             process if isinstance(each, Exception) else self._with_exception(process, each)
             for process, each in zip(snapshot.processes, written, strict=True)
         )
         return replace(snapshot, processes=tuple(processes))
-
-    def _tracebacks_of(self, process: Process) -> Tracebacks:
-        target = self._tracker.alive[process.pid].member.target
-        return read_tracebacks(target) if target and target.is_python else Tracebacks()
 
     def _with_exception(self, process: Process, written: Tracebacks) -> Process:
         main, raised = next(iter(process.threads), None), _last_of(written)
@@ -143,6 +168,8 @@ class Deaths:
         self._place()
         recent = account.at - account.tracebacks.at < _MEMORY_SECONDS
         raised = _last_of(account.tracebacks) if recent and (account.status or 0) > 0 else None
+        if account.status in (-signal.SIGTERM, -signal.SIGABRT):
+            raised = _while_exiting(account)
         kills = self._kills[0], out_of_memory_kills()
         ending = Ending(
             at=account.tracebacks.at if raised else account.at,

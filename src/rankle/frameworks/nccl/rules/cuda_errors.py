@@ -105,9 +105,9 @@ def _earliest(job: Job, struck: list[Process]) -> list[Process]:
 
 
 def _by_its_exception(process: Process) -> Process:
-    """A watchdog that meets the error too may abort without a word, while Python shuts down."""
+    """A watchdog that meets the error too may abort while Python shuts down."""
     ending = ending_of(process)
-    if ending.raised and ending.crash and not ending.crash.exception_type:
+    if ending.raised and ending.crash:
         return structs.replace(process, ending=structs.replace(ending, crash=None))
     return process
 
