@@ -14,7 +14,7 @@ CORE = ("model", "knowledge", "collect", "readers", "analysis", "watch")
 FRAMEWORKS = {
     *(folder.name for folder in (SOURCE / "frameworks").iterdir()),
     *("torchrun", "c10d", "cuda", "hvd", "srun"),
-} - {"sanitizers"}  # `run --sanitize` is a command of the core.
+} - {"sanitizers", "linux"}  # `run --sanitize` is a command of the core, which runs on Linux.
 
 
 def nodes_of(folder):

@@ -1,6 +1,8 @@
 """The functions that `rankle` exports, and that its commands stand on."""
 
+import contextlib
 import os
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -10,6 +12,7 @@ from rankle.collect.native import libdw
 from rankle.collect.observe import observe
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import Process, Snapshot
+from rankle.node_log import with_kernel_log
 from rankle.storage.files import write_file
 from rankle.storage.snapshots import encode_snapshot
 
@@ -24,12 +27,10 @@ def capture(*pids: int) -> Snapshot:
     if not pids:
         raise RankleError("give the pid of the job's launcher, or of one of its ranks")
     snapshot = observe(pids, FIRST_LOOK)
-    if (seconds := next_look(snapshot, diagnose(snapshot))) is None:
-        return snapshot
-    try:
-        return observe(pids, seconds)
-    except RankleError:
-        return snapshot  # The job has ended meanwhile.
+    if (seconds := next_look(snapshot, diagnose(snapshot))) is not None:
+        with contextlib.suppress(RankleError):  # The job may have ended meanwhile.
+            snapshot = observe(pids, seconds)
+    return with_kernel_log(snapshot)
 
 
 def save(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:
@@ -43,6 +44,10 @@ def load(*paths: str | os.PathLike[str]) -> Snapshot:
     A path may be a file, a folder, an archive, or `-` for standard input. One that cannot be read
     becomes a gap. Raises `RankleError` if none can.
     """
+    return load_jobs([os.fspath(path) for path in paths], apart=False)
+
+
+def load_jobs(paths: Sequence[str], *, apart: bool) -> Snapshot:
     from rankle.collect.cores import read_core
     from rankle.readers.sources import read_sources
 
@@ -52,6 +57,6 @@ def load(*paths: str | os.PathLike[str]) -> Snapshot:
         cores.append(read_core(path))
         return cores[-1]
 
-    snapshot = read_sources([os.fspath(path) for path in paths], read_and_keep)
+    snapshot = read_sources(paths, read_and_keep, apart=apart)
     lacks_stacks = cores and not libdw.supplier()
     return replace(snapshot, gaps=(*snapshot.gaps, libdw.MISSING)) if lacks_stacks else snapshot

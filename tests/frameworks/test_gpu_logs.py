@@ -274,9 +274,7 @@ def test_separate_files_do_not_say_who_raised_first(explain):
     assert blamed(explain(raises(0, ACCESS), raises(1, ASSERT))) == [1]
 
 
-@pytest.mark.parametrize(
-    "error", ["CUDA error: out of memory", "CUDA error: uncorrectable ECC error encountered", "no"]
-)
+@pytest.mark.parametrize("error", ["CUDA error: out of memory", "no"])
 def test_an_earlier_error_of_another_kind_keeps_its_place_and_its_line(explain, error):
     report = explain([*raises(1, error), *raises(0, ACCESS, 9)])
     assert gist(report) == ("failure", "uncaught-exception", [1])

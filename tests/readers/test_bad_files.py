@@ -15,7 +15,7 @@ from jobs import run_rankle
 
 import rankle
 from rankle.model.snapshot import GapKind
-from rankle.readers import text
+from rankle.readers import blocks
 from rankle.readers.files import unpacking
 from rankle.render.json import to_json
 from rankle.render.terminal import write_report
@@ -90,7 +90,7 @@ def test_what_comes_before_the_damage_is_read(tmp_path):
 
 
 def test_limits_on_a_line_and_on_unpacking(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "LONGEST_LINE", 3 << 20)
+    monkeypatch.setattr(blocks, "LONGEST_LINE", 3 << 20)
     (tmp_path / "line").write_bytes(b"x" * (8 << 20))
     with pytest.raises(rankle.RankleError, match="line longer than 3 MB"):
         rankle.load(tmp_path / "line")

@@ -39,8 +39,9 @@ def test_who_ended_and_how(tmp_path, name):
 
 def test_the_kernel_explains_a_kill_that_a_launcher_reported(tmp_path):
     text = f"{EXITS['torchrun'][0]}\nOut of memory: Killed process 90 (python)"
-    [process] = processes_in(tmp_path, text)
-    assert (process.local_rank, process.ending.out_of_memory) == (1, True)
+    (tmp_path / "log").write_text(text)
+    [finding] = rankle.diagnose(rankle.load(tmp_path / "log")).findings
+    assert (finding.code, finding.blame) == ("out-of-memory", "resources")
 
 
 @pytest.mark.parametrize(
@@ -50,7 +51,15 @@ def test_the_kernel_explains_a_kill_that_a_launcher_reported(tmp_path):
         ("[3] ", {"rank": 3}),
         (" 1: [default2]:", {"task": 1, "local_rank": 2}),
         ("[1]<stdout>:[default2]:[rank10]: ", {"task": 1, "local_rank": 2, "rank": 10}),
-        ("(Worker pid=90, ip=10.0.0.2) ", {"tag": "Worker pid=90, ip=10.0.0.2"}),
+        (
+            "(Worker pid=90, ip=10.0.0.2) ",
+            {
+                "tag": "Worker pid=90, ip=10.0.0.2",
+                "pid": 90,
+                "host": "10.0.0.2",
+                "stream": "10.0.0.2",
+            },
+        ),
     ],
 )
 def test_prefix(prefix, writer):

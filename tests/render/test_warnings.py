@@ -70,7 +70,7 @@ def test_stacks_shows_every_warning():
         ((0,), ("gpu0",), "rank 0 with device gpu0 on node7"),
         ((), ("gpu0", "gpu1"), "devices gpu0 and gpu1 on node7"),
         ((0,), (), "rank 0 on node7"),
-        ((), (), "none named"),
+        ((), (), "host node7"),
     ],
 )
 def test_devices_are_named_among_the_culprits(form, ranks, devices, words):

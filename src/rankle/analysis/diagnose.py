@@ -6,13 +6,17 @@ from dataclasses import replace
 from rankle.analysis.findings import phrases
 from rankle.analysis.findings.arrange import arrange
 from rankle.analysis.findings.codes import DECLARED, Code, Trait
-from rankle.analysis.findings.fault import Fault, Note, Standing
+from rankle.analysis.findings.fault import Basis, Fault, Note, Standing
+from rankle.analysis.findings.jobs import Diagnosed, joint_report, parts_of
 from rankle.analysis.findings.stacks import merged_stacks
+from rankle.analysis.findings.timeline import timeline_of
 from rankle.analysis.graph.build import Graph
 from rankle.analysis.job.index import Job
 from rankle.analysis.job.settings import disagreements
+from rankle.analysis.rules.endings import ending_of
 from rankle.analysis.rules.failures import failed_command, failures
-from rankle.analysis.rules.logs import read_messages
+from rankle.analysis.rules.known_errors import error_of
+from rankle.analysis.rules.logs import first_unknown_error, read_messages
 from rankle.analysis.rules.network import lost_data
 from rankle.analysis.rules.one_moment import COLLECT_MORE
 from rankle.analysis.rules.records import never_issued
@@ -20,22 +24,35 @@ from rankle.analysis.rules.results import results
 from rankle.analysis.rules.silent_mismatches import silent_mismatches, with_mismatches
 from rankle.analysis.rules.waits import Waits, judge_waits
 from rankle.knowledge import plugins
-from rankle.model.report import SCHEMA_VERSION, Finding, Report, Verdict
+from rankle.model.report import SCHEMA_VERSION, Certainty, Finding, Report, Verdict
 from rankle.model.snapshot import Gap, GapKind, Role, Snapshot, State
 from rankle.model.wording import name_ranks
 
 
 def diagnose(snapshot: Snapshot) -> Report:
     """Says what a snapshot means. The same snapshot always gives the same report."""
+    if not snapshot.jobs:
+        return _diagnose(snapshot)[0]
+    parts = parts_of(snapshot)
+    jobs = (Diagnosed(job, parts[job.name], *_diagnose(parts[job.name])) for job in snapshot.jobs)
+    return joint_report(list(jobs))
+
+
+def _diagnose(snapshot: Snapshot) -> tuple[Report, str]:
+    """One job's report, and a name for its cause that other jobs may share."""
     graph = Graph(job := Job(snapshot))
     waits, failed = judge_waits(graph), failures(job)
     found = [*_of_the_core(graph, waits, failed), *_of_the_frameworks(graph), *read_messages(job)]
-    ordered = arrange(_with_hosts(job, each) for each in found if isinstance(each, Fault))
+    ordered = arrange(each for each in found if isinstance(each, Fault))
+    for first in ordered[:1]:
+        if first.code.has(Trait.NO_CAUSE) and not first.events and not job.was_searched_for:
+            ordered[0] = first_unknown_error(job, first)
+    ordered = [_within_what_was_read(job, _with_hosts(job, each)) for each in ordered]
     faults = [fault for fault in ordered if fault.standing is not Standing.WARNING]
     verdict, summary = _verdict(job, faults, waits.signs)
     notes = (each.text for each in found if isinstance(each, Note))
     gaps = (*plugins.broken.values(), *graph.gaps, *(g for g in found if isinstance(g, Gap)))
-    return Report(
+    report = Report(
         schema=SCHEMA_VERSION,
         verdict=verdict,
         summary=summary,
@@ -44,7 +61,32 @@ def diagnose(snapshot: Snapshot) -> Report:
         notes=(*disagreements(job).values(), *notes),
         stacks=merged_stacks(job, graph, set(faults[0].culprits if faults else ())),
         warnings=tuple(fault.finding() for fault in ordered[len(faults) :]),
+        timeline=timeline_of(job, faults),
     )
+    return report, _cause_of(faults[0]) if faults else verdict.value
+
+
+def _cause_of(fault: Fault) -> str:
+    parts = [fault.code.name]
+    if fault.ended and (known := error_of(fault.ended[0])):
+        parts.append(known[0].name)
+    elif fault.ended:
+        parts += [raised.type] if (raised := ending_of(fault.ended[0]).raised) else []
+        parts += [f"in {place.function}" for place in fault.places[:1]]
+    elif fault.events:
+        parts.append(fault.events[0].fields.get("name", "").lower())
+    return " ".join(filter(None, parts))
+
+
+def _within_what_was_read(job: Job, fault: Fault) -> Fault:
+    """Nothing is proven while text that may hold the cause has gone unread."""
+    snapshot = job.snapshot
+    if job.was_searched_for or fault.certainty is not Certainty.PROVEN:
+        return fault
+    is_cut = any(each.kind == "unread" for each in snapshot.events)
+    is_unread = is_cut or any(gap.kind in (GapKind.UNREAD, GapKind.PLUGIN) for gap in snapshot.gaps)
+    is_text = fault.basis in (Basis.ENDINGS, Basis.EVENTS)
+    return replace(fault, certainty=Certainty.LIKELY) if is_unread and is_text else fault
 
 
 def codes() -> Mapping[str, Code]:

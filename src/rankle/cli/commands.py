@@ -192,6 +192,9 @@ def run(
 @app.command()
 def explain(
     paths: Annotated[list[str], _PATHS],
+    each: Annotated[
+        bool, _switch("--each", "Take each path, or each entry of one folder, for another job.")
+    ] = False,
     html: Html = None,
     markdown: Markdown = None,
     json: Json = None,
@@ -208,7 +211,7 @@ def explain(
     outputs = Outputs(json, save, stacks, html, markdown)
     outputs.spare(paths)
     with progress("reading..."):
-        snapshot = api.load(*paths)
+        snapshot = api.load_jobs(paths, apart=each)
     raise typer.Exit(outputs.deliver(snapshot, api.diagnose(snapshot)))
 
 

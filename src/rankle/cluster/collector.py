@@ -12,6 +12,7 @@ from rankle.collect.discovery.job import Job
 from rankle.collect.discovery.survey import survey
 from rankle.collect.observe import Observation
 from rankle.model.errors import RankleError
+from rankle.node_log import with_kernel_log
 from rankle.storage.snapshots import packed
 
 
@@ -39,5 +40,5 @@ def _answer(request: Request) -> Part:
         return Part(PROTOCOL, pieces)
     roots = tuple(sorted(piece.root for piece in wanted))
     observation = Observation(Job(roots, alone=True), may_pause=True)
-    snapshot = packed(condensed(observation.take(request.seconds)))
+    snapshot = packed(condensed(with_kernel_log(observation.take(request.seconds))))
     return Part(PROTOCOL, pieces, roots, snapshot, observation.fingerprints())

@@ -41,7 +41,7 @@ def merged(
         taken_at=next((part.taken_at for part in parts.values()), None),
         watched_for=min((part.watched_for for part in parts.values()), default=0.0),
         gaps=tuple(gaps),
-        events=tuple(event for part in parts.values() for event in part.events),
+        events=tuple(replace(e, host=node) for node, part in parts.items() for e in part.events),
     )
     # A node may run an older release, and this process may know secrets that it did not.
     return secrets.masked(whole)

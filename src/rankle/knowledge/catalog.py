@@ -122,6 +122,17 @@ def allocation(environment: Mapping[str, str]) -> str | None:
     return next(filter(None, (environment.get(s.job_variable) for s in known().schedulers)), None)
 
 
+def exclusion(hosts: Sequence[str]) -> str:
+    command = next(filter(None, (each.exclusion for each in known().schedulers)), "")
+    return command.format(hosts=",".join(hosts))
+
+
+def job_named_in(path: str) -> str | None:
+    """A scheduler's id of the job whose output this file holds."""
+    patterns = (each.log_names for each in known().schedulers if each.log_names)
+    return next((found[1] for each in patterns if (found := re.search(each, path))), None)
+
+
 def stepper_of(thread: Thread) -> Stepper | None:
     """The wrapper whose own collective a thread is in."""
     return next((stepper for stepper in known().steppers if stepper.contains(thread)), None)

@@ -54,6 +54,10 @@ class Scheduler:
     """Holds its name for this node."""
     node_manager: str = ""
     """The program below which it runs all its work on a node."""
+    exclusion: str = ""
+    """The command that keeps a job off `{hosts}`, a list with commas."""
+    log_names: str = ""
+    """A pattern on the names of its jobs' output files. Its group is the job's id."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class Symptom(Enum):
     PEER_LOST = "peer-lost"
     TIMED_OUT = "timed-out"
     TOLD_TO_STOP = "told-to-stop"
+    CHILD_LOST = "child-lost"
+    """The fault is still that rank's, unless the child is seen to fail too."""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,12 @@ class Ending(Record, frozen=True):
     """Whether the kernel's out-of-memory killer struck on its host at that time."""
     last_seen: tuple[Frame, ...] = ()
     """Its main thread's Python stack, at the last sample before it ended."""
+    line: int = 0
+    """Where a log first tells of it."""
+    when: str = ""
+    """The time on that line; see `times`."""
+    is_final: bool = False
+    """Its traceback has the marks of one that Python prints on its way out."""
 
     @property
     def is_explained(self) -> bool:

@@ -20,3 +20,9 @@ class Event(Record, frozen=True):
     fields: dict[str, str] = field(default_factory=dict)
     count: int = 1
     """How often that writer said the same."""
+    host: str = ""
+    """The writer's, if that is known."""
+    when: str = ""
+    """The time on its line; see `times`."""
+    job: str = ""
+    """Which of a snapshot's jobs it is of. Empty for what a node says, which may concern any."""

@@ -25,6 +25,30 @@ class Certainty(str, Enum):
     POSSIBLE = "possible"
 
 
+class Blame(str, Enum):
+    CODE = "code"
+    CONFIGURATION = "configuration"
+    RESOURCES = "resources"
+    HARDWARE = "hardware"
+    INFRASTRUCTURE = "infrastructure"
+    UNKNOWN = "unknown"
+
+
+class Action(str, Enum):
+    FIX = "fix"
+    RETRY = "retry"
+    EXCLUDE = "exclude"
+    INVESTIGATE = "investigate"
+
+
+class Part(str, Enum):
+    """What an event is to a failure."""
+
+    FIRST_CAUSE = "first cause"
+    CONSEQUENCE = "consequence"
+    UNKNOWN = "unknown"
+
+
 def doubt_of(certainty: Certainty) -> int:
     return list(Certainty).index(certainty)
 
@@ -56,6 +80,43 @@ class Finding(msgspec.Struct, frozen=True):
     escapes: tuple[Escape, ...] = ()
     """What could still end those waits."""
     culprit_devices: tuple[str, ...] = ()
+    blame: Blame = Blame.UNKNOWN
+    action: Action = Action.INVESTIGATE
+    exclude_hosts: tuple[str, ...] = ()
+    exclude_command: str = ""
+    """The line to paste that keeps the next run off those hosts."""
+    job: str = ""
+    """Its name, if the files are of several jobs."""
+
+
+class Moment(msgspec.Struct, frozen=True):
+    """One step in the course of a failure."""
+
+    when: str
+    where: str
+    """The file and the line that tell of it."""
+    what: str
+    part: Part
+
+
+class JobOutcome(msgspec.Struct, frozen=True):
+    """One of several jobs, and its first finding in brief."""
+
+    name: str
+    sources: tuple[str, ...]
+    verdict: Verdict
+    summary: str
+    cause: str
+    """Equal for jobs that ended for the same reason."""
+    blame: Blame
+    action: Action
+    hosts: tuple[str, ...]
+    """Those that are blamed, or that ran a culprit."""
+
+
+class RecurringHost(msgspec.Struct, frozen=True):
+    host: str
+    jobs: tuple[str, ...]
 
 
 class Stack(msgspec.Struct, frozen=True):
@@ -81,3 +142,7 @@ class Report(msgspec.Struct, frozen=True):
     stacks: tuple[Stack, ...] = ()
     warnings: tuple[Finding, ...] = ()
     """Findings that have no say in the verdict."""
+    timeline: tuple[Moment, ...] = ()
+    jobs: tuple[JobOutcome, ...] = ()
+    """Given files of several jobs: each of them, with those of one cause together."""
+    recurring_hosts: tuple[RecurringHost, ...] = ()

@@ -198,6 +198,8 @@ class Process(Record, frozen=True):
     settings: dict[str, str] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
     """By framework, as plain data. They are kept whole where that framework is not installed."""
+    job: str = ""
+    """Which of a snapshot's jobs it is of, if there are several."""
 
     @property
     def was_watched(self) -> bool:
@@ -208,6 +210,11 @@ class Process(Record, frozen=True):
 
     def with_details(self, framework: str, details: object) -> "Process":
         return replace(self, details={**self.details, framework: to_builtins(details)})
+
+
+class LoggedJob(Record, frozen=True):
+    name: str
+    sources: tuple[str, ...]
 
 
 class Snapshot(Record, frozen=True):
@@ -234,6 +241,8 @@ class Snapshot(Record, frozen=True):
     """The exit status of the command that started the job, if that has ended."""
     interrupted: bool = False
     """The job was told to stop, by a person or a scheduler."""
+    jobs: tuple[LoggedJob, ...] = ()
+    """Empty unless the files are of several jobs, or of several runs of one."""
 
     @property
     def has_endings(self) -> bool:

@@ -145,6 +145,8 @@ class Raised(Record, frozen=True):
     frames: tuple[Frame, ...] = ()
     """Where it was raised, innermost first."""
     uncaught: bool = False
+    earlier: tuple[str, ...] = ()
+    """The type and message of each exception that led to it, the first one first."""
 
 
 class Thread(Record, frozen=True):

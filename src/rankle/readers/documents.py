@@ -34,6 +34,11 @@ def may_hold_json(head: bytes) -> bool:
     return any(f'"{key}"'.encode() in head for _, each in _json_readers() for key in each.keys)
 
 
+def is_one_document(head: bytes) -> bool:
+    begins = JSON_START.match(head[:4096].lstrip().decode(errors="replace"))
+    return bool(begins) and head.count(b'}\n{"') < _MOST_DOCUMENTS // 4
+
+
 def read_json(name: str, data: bytes, evidence: Evidence) -> bool:
     """JSON may stand among prose, and one paste may hold several ranks' documents.
 

@@ -1,14 +1,13 @@
 """Gathers what the readers find, and makes one snapshot of it."""
 
-import dataclasses
 import signal
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from typing import Protocol
 
 from msgspec.structs import replace
 
-from rankle.knowledge import catalog, plugins, secrets
+from rankle.knowledge import plugins, secrets
 from rankle.model.endings import Ending
 from rankle.model.events import Event
 from rankle.model.snapshot import (
@@ -16,61 +15,28 @@ from rankle.model.snapshot import (
     LARGEST_WORLD,
     Gap,
     Group,
-    History,
+    LoggedJob,
     Process,
-    Role,
-    Seen,
     Snapshot,
-    State,
 )
-from rankle.model.threads import Gil, Thread
+from rankle.readers.merging import processes_of, settle_hosts, settle_ranks, writer_of
+from rankle.readers.runs import Runs
+from rankle.readers.speakers import Origin, Speaker, add_ending, add_thread
+
+__all__ = ["Evidence", "Origin", "Speaker", "add_ending", "add_thread"]
 
 _MOST_SPEAKERS = 200_000
 _MOST_EVENTS_OF_A_KIND = 20_000
 _LONGEST_TEXT = 300
 
 
-@dataclass(frozen=True)
-class Origin:
-    """All that is known of who wrote something."""
-
-    source: str
-    rank: int | None = None
-    """Global. From a prefix, a label or a file's name."""
-    local_rank: int | None = None
-    task: int | None = None
-    """A scheduler's label: a rank, unless each task is a launcher."""
-    tag: str = ""
-    """Any other prefix that tells writers apart, such as a pod or an actor."""
-    host: str = ""
-    pid: int | None = None
-
-
-@dataclass(eq=False)
-class Speaker:
-    """One writer in one source. Readers fill it in; speakers of one rank are merged at the end."""
-
-    origin: Origin
-    rank: int | None
-    pid: int | None
-    role: Role = Role.RANK
-    command: str = ""
-    threads: dict[int, Thread] = field(default_factory=dict)
-    """The main thread comes first."""
-    ending: Ending | None = None
-    exit_status: int | None = None
-    history: History | None = None
-    groups: tuple[Group, ...] = ()
-    versions: dict[str, str] = field(default_factory=dict)
-    settings: dict[str, str] = field(default_factory=dict)
-
+class _Dated(Protocol):
     @property
-    def is_empty(self) -> bool:
-        return not (self.threads or self.ending or self.history or self.versions or self.settings)
+    def when(self) -> str: ...
 
 
 class Evidence:
-    def __init__(self) -> None:
+    def __init__(self, runs: Runs | None = None) -> None:
         self.world_size: int | None = None
         self.gaps: list[Gap] = []
         self.recognised: set[str] = set()
@@ -83,6 +49,9 @@ class Evidence:
         """The sources which say that the kernel has killed for want of memory."""
         self.failures: dict[str | None, Gap] = {}
         """By framework, the first error of any of its readers."""
+        self.runs = runs or Runs()
+        self.reading: _Dated | None = None
+        """The line that the readers have been given, whose time goes to what they add."""
         self._speakers: dict[Origin, Speaker] = {}
         self._events: dict[Hashable, tuple[Speaker, Event]] = {}
         self._kinds: dict[str, int] = defaultdict(int)
@@ -122,10 +91,19 @@ class Evidence:
     def link(self, origin: Origin, rank: int) -> None:
         """Says which global rank the origin's local rank is, and so those of its whole node."""
         if origin.local_rank is not None:
-            self._global_ranks[_node(origin)] = rank - origin.local_rank
+            self._global_ranks[origin.node] = rank - origin.local_rank
+
+    @property
+    def now(self) -> str:
+        return self.reading.when if self.reading else ""
 
     def add_event(self, kind: str, origin: Origin, line: int, text: str, **fields: object) -> None:
         """The same kind and fields from the same writer are counted, not kept again."""
+        self.add_long_event(kind, origin, line, text, _LONGEST_TEXT, fields)
+
+    def add_long_event(
+        self, kind: str, origin: Origin, line: int, text: str, most: int, fields: dict[str, object]
+    ) -> None:
         speaker = self.speaker(origin)
         values = {name: _safe(str(value)) for name, value in fields.items() if value is not None}
         key = kind, origin, tuple(values.items())
@@ -133,8 +111,16 @@ class Evidence:
             self._events[key] = speaker, replace(known[1], count=known[1].count + 1)
         elif self._kinds[kind] < _MOST_EVENTS_OF_A_KIND:
             self._kinds[kind] += 1
-            event = Event(kind, _safe(text), origin.source, line, fields=values)
+            when = self.now if text else ""
+            event = Event(kind, _safe(text, most), origin.source, line, fields=values, when=when)
             self._events[key] = speaker, event
+
+    def add_place(self, origin: Origin, **names: object) -> None:
+        """Says what else the writer, or its host, goes by: a `pid`, an `address`, a `bus` id."""
+        was_recognised = origin.source in self.recognised
+        self.add_event("place", origin, 0, "", **names)
+        if not was_recognised:
+            self.recognised.discard(origin.source)
 
     def sources_with_processes(self) -> list[str]:
         """Those that hold more than messages: stacks, calls or endings."""
@@ -143,211 +129,43 @@ class Evidence:
         return list(dict.fromkeys(each.origin.source for each in telling))
 
     def snapshot(self) -> Snapshot:
-        speakers = list(self._speakers.values())
-        for each in speakers:
+        jobs = self._jobs()
+        names = {source: job.name for job in jobs for source in job.sources}
+        by_job: dict[str, list[Speaker]] = defaultdict(list)
+        for each in self._speakers.values():
+            by_job[names.get(each.origin.source, "")].append(each)
             if each.exit_status == -signal.SIGKILL and each.origin.source in self.out_of_memory:
                 add_ending(each, Ending(out_of_memory=True))
-        self._settle_ranks(speakers)
-        _match_causes_to_ranks(speakers)
-
+        processes: list[Process] = []
+        for name, speakers in by_job.items():
+            settle_ranks(speakers, self.launchers, self._global_ranks)
+            settle_hosts(speakers)
+            processes += processes_of([each for each in speakers if not each.is_empty], name)
         events = tuple(
-            replace(event, rank=who.rank, writer=_writer(who))
-            for who, event in self._events.values()
+            replace(e, rank=who.rank, writer=writer_of(who), host=who.host, job=job)
+            for who, e in self._events.values()
+            for job in [names.get(e.source, "")]
         )
+        is_plausible = (self.world_size or 0) <= LARGEST_WORLD and not jobs
         return Snapshot(
             FORMAT_VERSION,
-            processes=_processes([speaker for speaker in speakers if not speaker.is_empty]),
-            world_size=self.world_size if (self.world_size or 0) <= LARGEST_WORLD else None,
+            processes=tuple(processes),
+            world_size=self.world_size if is_plausible else None,
             gaps=tuple(self.gaps),
             events=events,
+            jobs=tuple(jobs),
         )
 
-    def _settle_ranks(self, speakers: list[Speaker]) -> None:
-        nodes = self.launchers | {
-            each.origin.source
-            for each in speakers
-            if each.origin.task is not None
-            and (each.origin.local_rank is not None or each.rank not in (None, each.origin.task))
-        }
-        by_pid: dict[Hashable, int] = {
-            (each.origin.source, each.origin.host, each.pid): each.rank
-            for each in speakers
-            if each.pid and each.rank is not None
-        }
-        for speaker in speakers:
-            origin = speaker.origin
-            if speaker.rank is not None or speaker.role is Role.LAUNCHER:
-                continue
-            if origin.local_rank is not None and _node(origin) in self._global_ranks:
-                speaker.rank = self._global_ranks[_node(origin)] + origin.local_rank
-            elif (origin.source, origin.host, speaker.pid) in by_pid:
-                speaker.rank = by_pid[origin.source, origin.host, speaker.pid]
-            elif origin.source not in nodes:
-                speaker.rank = origin.task
-            elif (
-                origin.task is not None
-                and speaker.exit_status is not None
-                and origin.local_rank is None
-                and not (speaker.ending and speaker.ending.crash)
-            ):
-                speaker.role = Role.LAUNCHER
+    def _jobs(self) -> list[LoggedJob]:
+        """None if there is only one."""
+        speakers = self._speakers.values()
+        failing = dict.fromkeys(each.origin.source for each in speakers if each.ending)
+        others = dict.fromkeys(each.origin.source for each in speakers)
+        jobs = self.runs.jobs(failing, [each for each in others if each not in failing])
+        return jobs if len(jobs) > 1 else []
 
 
-def _match_causes_to_ranks(speakers: list[Speaker]) -> None:
-    """A launcher says who failed and an unprefixed message says how. One of each is a pair."""
-    by_source: dict[tuple[str, int], list[Speaker]] = defaultdict(list)
-    for speaker in speakers:
-        ending = speaker.ending
-        if ending and speaker.role is Role.RANK:
-            status = -ending.crash.signal if ending.crash else speaker.exit_status
-            by_source[speaker.origin.source, status or 1].append(speaker)
-    for alike in by_source.values():
-        known = (s for s in alike if not _is_anonymous(s))
-        named = {(s.rank, s.origin.local_rank if s.rank is None else None): s for s in known}
-        anonymous = [s for s in alike if _is_anonymous(s) and not _is_victim(s)]
-        causes = [s for s in anonymous if _has_cause(s)]
-        kinds = {_told_by(speaker) for speaker in causes}
-        if len(named) > 1 or len(kinds) < len(causes) or not anonymous:
-            continue
-        owner = next(iter(named.values()), anonymous[0])
-        for speaker in anonymous:
-            speaker.rank, speaker.pid, speaker.origin = owner.rank, owner.pid, owner.origin
-
-
-def _told_by(speaker: Speaker) -> tuple[bool, bool]:
-    """Which kind of message. One crash may leave one of each; two of a kind are two crashes."""
-    crash = speaker.ending.crash if speaker.ending else None
-    return bool(crash and crash.native), bool(crash and speaker.threads)
-
-
-def _is_anonymous(speaker: Speaker) -> bool:
-    return speaker.rank is None and speaker.origin.local_rank is None
-
-
-def _is_victim(speaker: Speaker) -> bool:
-    return bool(speaker.ending and catalog.symptom_in(speaker.ending.last_words))
-
-
-def _has_cause(speaker: Speaker) -> bool:
-    return bool(speaker.ending and speaker.ending.is_explained)
-
-
-def _node(origin: Origin) -> Hashable:
-    return origin.source, origin.task, origin.tag
-
-
-def _safe(text: str) -> str:
+def _safe(text: str, most: int = _LONGEST_TEXT) -> str:
     if len(text) < 12 and text.isalnum():
         return text
-    return secrets.excerpt(text.strip(), _LONGEST_TEXT)
-
-
-def _writer(speaker: Speaker) -> str:
-    origin = speaker.origin
-    if speaker.rank is not None:
-        return f"rank {speaker.rank}"
-    if speaker.pid:
-        return f"process {speaker.pid}" + (f" on {origin.host}" if origin.host else "")
-    if origin.local_rank is not None:
-        return f"local rank {origin.local_rank}" + (f" of {origin.tag}" if origin.tag else "")
-    return origin.tag or f"a process in {origin.source}"
-
-
-def _processes(speakers: list[Speaker]) -> tuple[Process, ...]:
-    """One rank may speak in several sources. Two endings in two sources are two runs."""
-    merged: dict[Hashable, list[Speaker]] = defaultdict(list)
-    for speaker in speakers:
-        key: Hashable = (speaker.rank, speaker.role) if speaker.rank is not None else speaker.origin
-        if speaker.rank is None and speaker.pid and speaker.origin.local_rank is None:
-            key = speaker.origin.host, speaker.pid, speaker.role
-        into = next((each for each in merged[key] if _is_same_process(each, speaker)), None)
-        if into is None:
-            merged[key].append(dataclasses.replace(speaker))
-        else:
-            _absorb(into, speaker)
-    everyone = [speaker for alike in merged.values() for speaker in alike]
-    # Line numbers order the endings of one source, and say nothing across sources.
-    ordered = len({each.origin.source for each in everyone if each.ending}) == 1
-    taken: set[tuple[str, int]] = set()
-    processes: list[Process] = []
-    for speaker in everyone:
-        # Every process needs an id of its own. One that is not known is negative.
-        pid, ending = speaker.pid, speaker.ending
-        if not pid or (speaker.origin.host, pid) in taken:
-            pid = -len(processes) - 1
-        taken.add((speaker.origin.host, pid))
-        process = Process(
-            pid=pid,
-            role=speaker.role,
-            rank=speaker.rank,
-            local_rank=speaker.origin.local_rank,
-            host=speaker.origin.host,
-            source=speaker.origin.source,
-            seen=Seen.MOMENT if speaker.threads or speaker.history else Seen.MESSAGES,
-            command=speaker.command,
-            state=State.EXITED if ending else State.ALIVE,
-            exit_status=speaker.exit_status,
-            ending=ending if ordered or not ending else replace(ending, at=None),
-            threads=tuple(speaker.threads.values()),
-            history=speaker.history,
-            groups=speaker.groups,
-            versions=speaker.versions,
-            settings=speaker.settings,
-        )
-        processes.append(process)
-    return tuple(processes)
-
-
-def _is_same_process(one: Speaker, other: Speaker) -> bool:
-    if one.origin.source != other.origin.source and _has_cause(one) and _has_cause(other):
-        return False
-    return not (one.threads and other.threads and one.pid and other.pid and one.pid != other.pid)
-
-
-def _absorb(into: Speaker, other: Speaker) -> None:
-    into.pid, into.command = into.pid or other.pid, into.command or other.command
-    into.history, into.groups = into.history or other.history, into.groups or other.groups
-    into.versions, into.settings = into.versions | other.versions, into.settings | other.settings
-    into.exit_status = other.exit_status if into.exit_status is None else into.exit_status
-    into.threads = dict(into.threads)
-    for thread in other.threads.values():
-        add_thread(into, thread)
-    if other.ending:
-        add_ending(into, other.ending)
-
-
-def add_thread(speaker: Speaker, thread: Thread) -> None:
-    """A second dump of a thread adds what the first lacked, as gdb's does to py-spy's."""
-    if known := speaker.threads.get(thread.tid):
-        thread = replace(
-            thread,
-            name=known.name if known.python or not thread.name else thread.name,
-            python=thread.python or known.python,
-            native=thread.native or known.native,
-            gil=known.gil if thread.gil is Gil.UNKNOWN else thread.gil,
-        )
-    speaker.threads[thread.tid] = thread
-
-
-def add_ending(speaker: Speaker, ending: Ending) -> None:
-    """A process's end is told in pieces: a message, a stack, then its launcher's summary."""
-    if (known := speaker.ending) is None:
-        speaker.ending = ending
-        return
-    crash = known.crash or ending.crash
-    if known.crash and (later := ending.crash):
-        crash = replace(
-            known.crash,
-            exception_type=known.crash.exception_type or later.exception_type,
-            message=known.crash.message or later.message,
-            native=known.crash.native or later.native,
-            python=known.crash.python or later.python,
-            address=later.address if known.crash.address is None else known.crash.address,
-        )
-    speaker.ending = replace(
-        known,
-        at=min((at for at in (known.at, ending.at) if at is not None), default=None),
-        crash=crash,
-        raised=known.raised or ending.raised,
-        out_of_memory=known.out_of_memory or ending.out_of_memory,
-    )
+    return secrets.excerpt(text.strip(), most)

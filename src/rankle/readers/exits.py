@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from rankle.knowledge import secrets
+from rankle.knowledge import errors, secrets
 from rankle.model.endings import Crash, Ending
 from rankle.readers.evidence import Evidence, Origin, Speaker, add_ending
 from rankle.readers.reader import Line, TextReader
@@ -26,7 +26,7 @@ ID = r"(\d{1,7})"
 STATUS = r"(-?\d{1,3})"
 BLOCK_LINES = 12
 """How far a message about one exit may go on."""
-_LONGEST_MESSAGE = 400
+_LONGEST_TYPE = 400
 
 Handler = Callable[[Any, Line, re.Match[str]], int | None]
 """A reader's method. It may return how many of the next lines it wants."""
@@ -54,7 +54,7 @@ class ExitReader(TextReader):
         if speaker.exit_status is None:
             speaker.exit_status = 128 - status if 128 < status < 160 else status
             self.evidence.with_exits.add(origin.source)
-        add_ending(speaker, Ending(at=number))
+        add_ending(speaker, Ending(at=number, line=number, when=self.evidence.now))
         return speaker
 
     def end_somebody(self, line: Line, status: int) -> None:
@@ -68,7 +68,7 @@ class ExitReader(TextReader):
 
 class RuntimeExitReader(ExitReader):
     triggers = (
-        *("terminate called", "killed process", " killed", "aborted"),
+        *("terminate called", " killed", "aborted"),
         *("segmentation fault", "bus error", "illegal instruction"),
     )
 
@@ -78,14 +78,14 @@ class RuntimeExitReader(ExitReader):
 
     def _terminate(self, line: Line, match: re.Match[str]) -> int:
         speaker = self.end(_own(line), line.number, -signal.SIGABRT)
-        crash = Crash(int(signal.SIGABRT), exception_type=(match[1] or "")[:_LONGEST_MESSAGE])
+        crash = Crash(int(signal.SIGABRT), exception_type=(match[1] or "")[:_LONGEST_TYPE])
         add_ending(speaker, Ending(crash=crash))
         self._aborting[line.origin] = speaker
         return BLOCK_LINES
 
     def _what(self, line: Line, match: re.Match[str]) -> None:
         if speaker := self._aborting.pop(line.origin, None):
-            message = secrets.excerpt(match[1], _LONGEST_MESSAGE)
+            message = secrets.excerpt(match[1], errors.LONGEST)
             add_ending(speaker, Ending(crash=Crash(int(signal.SIGABRT), message=message)))
 
     def _shell(self, line: Line, match: re.Match[str]) -> None:
@@ -94,7 +94,6 @@ class RuntimeExitReader(ExitReader):
     rules = (
         (r"terminate called (?:after throwing an instance of '([^']*)')?", _terminate),
         (r"^\s*what\(\):\s*(.*)", _what),
-        (r"[Oo]ut of memory: Kill(?:ed)? process", ExitReader.out_of_memory),
         (rf"(?:^|: +{ID} )({SIGNAL_WORDS})(?: \(core dumped\))?(?:$|  )", _shell),
     )
 
@@ -102,5 +101,6 @@ class RuntimeExitReader(ExitReader):
 def _own(line: Line) -> Origin:
     """Without a prefix, nothing says that two messages are one process's."""
     origin = line.origin
-    known = (origin.rank, origin.local_rank, origin.task) != (None, None, None) or origin.tag
+    known = (origin.rank, origin.local_rank, origin.task) != (None, None, None)
+    known = known or bool(origin.tag or origin.pid)
     return origin if known else dataclasses.replace(origin, tag=f"line {line.number}")

@@ -8,6 +8,8 @@ from functools import cache
 from rankle.model.snapshot import LARGEST_WORLD
 from rankle.readers.evidence import Origin
 from rankle.readers.reader import from_frameworks
+from rankle.readers.unwrapping.learning import Learnt
+from rankle.readers.unwrapping.times import MONTH
 
 _NUMBER = r"\d{1,7}"
 _PREFIXES = (
@@ -17,15 +19,24 @@ _PREFIXES = (
     r"(?:\]:? ?| (?!\w \S+:\d+\]))",
     r"\[?\d\d:\d\d:\d\d(?:[.,]\d+)?\]? ",
     rf"\[rank ?(?P<rank>{_NUMBER})\](?:: ?| )",
-    r"\[(?P<tag>pod/[^\]]+)\] ",
+    r"\[(?P<stream>pod/[^\]]+)\] ",
+    # A container's runtime, Compose, and the journal, whose time may have gone already.
+    r"std(?:out|err) [FP](?: |$)",
+    r"(?P<stream>[a-z][\w.-]{0,80}[-_]\d{1,5}) +\|(?: |$)",
+    rf"(?:{MONTH} [ \d]\d \d\d:\d\d:\d\d(?:\.\d+)? )?(?P<host>[\w.-]{{1,100}}) "
+    r"(?:kernel|[\w./-]{1,60}\[\d{1,9}\]):(?: |$)",
+    # pytest's mark for the lines of an error.
+    r"E(?:   |$)",
 )
-_FIELD = re.compile(r"\(\?P<(rank|local_rank|task|tag)>")
+_FIELDS = ("rank", "local_rank", "task", "tag", "stream", "host", "pid")
+_FIELD = re.compile(rf"\(\?P<({'|'.join(_FIELDS)})>")
 _PROGRESS_BAR = re.compile(
     r"^.{0,400}?(?:it|examples|[kMG]?B|batch|step)/s[^\[\]]{0,200}\]|^.{0,400}?s/it[^\[\]]{0,200}\]"
 )
 _RANKS = r"(?:(?<!local[ _-])(?<!local)(?<!node[ _-])(?<![a-z])(?:ranks?|workers?))[ _=#:-]{0,3}"
 _LABEL = re.compile(
-    rf"{_RANKS}({_NUMBER}(?:\s*(?:-|\u2013|to|,|/|&|and|, and)\s*{_NUMBER})*)(?!\w)", re.IGNORECASE
+    rf"(?:{_RANKS}|^TP ?)({_NUMBER}(?:\s*(?:-|\u2013|to|,|/|&|and|, and)\s*{_NUMBER})*)(?!\w)",
+    re.IGNORECASE,
 )
 _IN_NAME = re.compile(rf"{_RANKS}({_NUMBER})(?!\d)", re.IGNORECASE)
 _LOG_LINE = re.compile(
@@ -42,31 +53,50 @@ _MOST_LABELLED = 4096
 @cache
 def _prefix() -> re.Pattern[str]:
     """All in one. A group's name may stand only once, so each gets a number."""
-    patterns = [*_PREFIXES, *(text for _, text in from_frameworks("LINE_PREFIXES", _checked))]
+    patterns = [*(text for _, text in from_frameworks("LINE_PREFIXES", _checked)), *_PREFIXES]
     numbered = (_FIELD.sub(rf"(?P<\1_{n}>", text) for n, text in enumerate(patterns))
     return re.compile("|".join(numbered))
 
 
 def _checked(pattern: str) -> str:
-    if len(re.compile(f"|{pattern}").groupindex) > min(len(_FIELD.findall(pattern)), 1):
-        raise ValueError("a prefix may name one group: rank, local_rank, task or tag")
+    if re.compile(f"|{pattern}").groupindex.keys() - set(_FIELDS):
+        raise ValueError(f"a prefix may name only these groups: {', '.join(_FIELDS)}")
     return pattern
 
 
-def split_prefixes(text: str, base: Origin) -> tuple[str, Origin]:
+def split_prefixes(text: str, base: Origin, learnt: Sequence[Learnt] = ()) -> tuple[str, Origin]:
     """The innermost launcher has the last word."""
     changes: dict[str, int | str] = {}
     if "/s" in text or "s/it" in text:
         # Output may follow a progress bar on the same line, with prefixes of its own.
         bar = _PROGRESS_BAR.match(text)
         text = text[bar.end() :].lstrip() if bar else text
-    at, prefix = 0, _prefix()
-    while (match := prefix.match(text, at)) and match.end() > at:
+    at, prefix, unused = 0, _prefix(), list(learnt)
+    while True:
+        if (match := prefix.match(text, at)) and match.end() > at:
+            groups = match.groupdict().items() if match.lastgroup else ()
+            fields = {name.rpartition("_")[0]: value for name, value in groups if value}
+        elif found := next(((m, x) for x in unused if (m := x.pattern.match(text, at))), None):
+            match, fields = found[0], found[1].fields(found[0])
+            unused.remove(found[1])
+        else:
+            break
         at = match.end()
-        if not match.lastgroup:
-            continue
-        name, value = match.lastgroup.rpartition("_")[0], match[match.lastgroup]
-        if name == "tag" or not value.isdecimal():
+        _note(fields, changes)
+    if not changes:
+        return text[at:], base
+    if "rank" not in changes and changes.keys() & {"local_rank", "task"}:
+        base = replace(base, rank=None)
+    return text[at:], replace(base, **changes)  # type: ignore[arg-type]
+
+
+def _note(fields: dict[str, str], changes: dict[str, int | str]) -> None:
+    for name, value in fields.items():
+        if name in ("stream", "host"):
+            # The outermost tells nodes apart; an inner one is most often a logger's name.
+            changes.setdefault("stream", value)
+            changes[name] = changes["stream"] if name == "stream" else value
+        elif name == "tag" or not value.isdecimal():
             changes["tag"] = value
         elif name == "task":
             changes.setdefault(name, int(value))
@@ -75,11 +105,6 @@ def split_prefixes(text: str, base: Origin) -> tuple[str, Origin]:
             # What stood before a local rank was the number of a node, not of a rank.
             if name == "local_rank" and "rank" in changes:
                 changes["task"] = changes.pop("rank")
-    if not changes:
-        return text[at:], base
-    if "rank" not in changes and changes.keys() & {"local_rank", "task"}:
-        base = replace(base, rank=None)
-    return text[at:], replace(base, **changes)  # type: ignore[arg-type]
 
 
 def origin_of(source: str) -> Origin:
@@ -97,7 +122,10 @@ def rank_in_name(path: str) -> int | None:
 def labelled_ranks(lines_above: Sequence[str]) -> list[int] | None:
     """The ranks that the nearest label names, as in 'Backtraces for rank 1:' or 'worker 0-3'."""
     for raw in lines_above:
-        if not re.search("rank|worker", raw, re.IGNORECASE) or len(raw) > 4 * _LONGEST_LABEL:
+        if (
+            not re.search(r"rank|worker|\bTP ?\d", raw, re.IGNORECASE)
+            or len(raw) > 4 * _LONGEST_LABEL
+        ):
             continue
         text, origin = split_prefixes(raw, _NOBODY)
         text = text.strip().strip("*_`> ")

@@ -1,37 +1,36 @@
-"""Python's tracebacks."""
+"""Parses Python's tracebacks: the interpreter's own, IPython's and Rich's, whole or in part."""
 
-import dataclasses
 import re
-from functools import cache
-from typing import Any
 
 from msgspec.structs import replace
 
-from rankle.knowledge import catalog, cpython, secrets
-from rankle.model.endings import Ending
-from rankle.model.snapshot import Role
-from rankle.model.threads import Frame, Raised, Thread
-from rankle.readers.evidence import Evidence, Origin, add_ending, add_thread
-from rankle.readers.prefixes import labelled_ranks
-from rankle.readers.reader import Line, TextReader, from_frameworks
+from rankle.knowledge import catalog, cpython, errors, secrets
+from rankle.model.threads import Frame, Raised
 
 HEADER = "Traceback (most recent call last)"
-_FRAME = re.compile(r'(\s*(?:\| +)?)File "(.+)", line (\d{1,9})(?:, in (.+))?$')
+CHAINS = re.compile(r"During handling of the above|was the direct cause of|^\s*Original Traceback")
+_FRAMES = tuple(
+    re.compile(each)
+    for each in (
+        r'(?P<indent>\s*(?:\| +)?)File "(?P<file>.+)", line (?P<line>\d{1,9})(?:, in (?P<in>.+))?$',
+        r"(?P<indent>│ )(?P<file>\S+):(?P<line>\d{1,9}) in (?P<in>\S+)\s*│$",
+        r"(?P<indent>)File (?P<file>\S+):(?P<line>\d{1,9})(?:, in (?P<in>[\w.<>]+).*)?$",
+        r"(?P<indent>)(?P<file>Cell In ?\[\d*\]), line (?P<line>\d{1,9})(?:, in (?P<in>\w+).*)?$",
+        r"(?P<indent>)(?P<file>\S+\.py|<ipython-input\S+>)(?P<line>) in (?P<in>[\w.<>]+)(?:\(.*)?$",
+    )
+)
+_MARKED_SOURCE = re.compile(r"(?:-+>|│ ❱) +(\d{1,9}) [│ ]*(.*?)\s*│?$")
+_UNMARKED_SOURCE = re.compile(r"\s*\d+(?: |$)|│")
 _EXCEPTION = re.compile(
-    r"((?:[A-Za-z_][\w<>]*\.)*(?:_*[A-Z]\w*[a-z]\w*|error|timeout))(?::\s*(.*))?$"
+    r"((?:[A-Za-z_][\w<>]*\.)*(?:_*[A-Z]\w*[a-z]\w*|error|timeout|gaierror)(?:\([\w.]+\))?)"
+    r"(?::\s*(.*))?$"
 )
-_ERROR_NAME = re.compile(r"(Error|Exception|Interrupt|Exit|Timeout)$")
-_CHAINS = re.compile(r"During handling of the above|was the direct cause of|^\s*Original Traceback")
+_ERROR_NAME = re.compile(r"(Error|Exception|Interrupt|Exit|Timeout|gaierror)\)?$")
 _DECORATION = re.compile(r"\x1b\[[0-9;]*m|^\[rank\d+\]: ?", re.MULTILINE)
-# A native library's warning, such as `NCCL WARN`, is no introduction to a Python traceback.
-_NOT_FATAL = re.compile(
-    r"Exception ignored|Exception in thread|--- Logging error|(?<!CCL )\bWARN(ING)?\b"
-)
-_LONGEST_MESSAGE = 400
 _LONGEST_SOURCE = 160
 _MOST_FRAMES = 200
-_FOLLOW = 60
-_MOST_TRACEBACKS = 5000
+_MOST_EARLIER = 4
+_MOST_STRAY_LINES = 4
 
 
 class TracebackParser:
@@ -41,63 +40,110 @@ class TracebackParser:
         self.found: list[Raised] = []
         """One for each chain of exceptions."""
         self._frames: list[Frame] | None = None
-        self._indent = 0
-        self._expects_source = self._chained = False
+        self._indent = self._stray_lines = 0
+        self._expects_source = self._chained = self._is_headless = False
 
     @property
     def inside(self) -> bool:
         return self._frames is not None
 
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        """Of a traceback that has not come to its exception, innermost first."""
+        return tuple(reversed(self._frames or ()))
+
     def continues(self, header: str) -> bool:
         """Whether the traceback that this line begins is part of the last one's chain."""
-        return bool(self.found) and (self._chained or bool(_CHAINS.search(header)))
+        return bool(self.found) and (self._chained or bool(CHAINS.search(header)))
+
+    def begin_headless(self, *, is_chained: bool) -> None:
+        """For frames with no heading. They may be only a stack that a program has printed."""
+        self._frames, self._is_headless, self._stray_lines = [], True, 0
+        self._chained |= is_chained and bool(self.found)
 
     def feed(self, line: str) -> bool:
         """Whether the line was part of a traceback."""
-        chains = bool(_CHAINS.search(line))
+        chains = bool(CHAINS.search(line))
         self._chained |= chains and bool(self.found)
         if HEADER in line:
-            self._frames, self._expects_source = [], False
+            self._frames, self._expects_source, self._is_headless = [], False, False
         elif self._frames is None or not line.strip():
             return chains
-        elif match := _FRAME.match(line):
-            self._frames.append(Frame(match[4] or "<module>", match[2], int(match[3])))
+        elif match := frame_in(line):
+            self._frames.append(Frame(match["in"] or "<module>", match["file"], _number(match)))
             del self._frames[:-_MOST_FRAMES]
-            self._indent, self._expects_source = len(match[1]), True
-        elif self._frames and (raised := self._exception(line)):
-            self._keep(replace(raised, frames=tuple(reversed(self._frames))))
+            self._indent, self._expects_source, self._stray_lines = len(match["indent"]), True, 0
+        elif (self._frames or is_bare_exception(line)) and (raised := self._exception(line)):
+            self._keep(replace(raised, frames=self.frames))
             self._frames, self._chained = None, False
+        elif self._frames and (marked := _MARKED_SOURCE.match(line)):
+            self._frames[-1] = _quoting(replace(self._frames[-1], line=int(marked[1])), marked[2])
         elif self._expects_source:
-            last, self._expects_source = self._frames[-1], False
-            if cpython.is_user_file(last.file or "") and (line[0].isspace() or not self._indent):
-                source = secrets.excerpt(line.strip(), _LONGEST_SOURCE)
-                self._frames[-1] = replace(last, source=source)
+            self._expects_source = False
+            if (line[0].isspace() or not self._indent) and not _UNMARKED_SOURCE.match(line):
+                self._frames[-1] = _quoting(self._frames[-1], line)
+        elif _UNMARKED_SOURCE.match(line) and self._frames:
+            secrets.notice(line[: 4 * _LONGEST_SOURCE])
         else:
             if self._frames and line[0].isspace() and line.strip(" ^~|"):
                 secrets.notice(line[: 4 * _LONGEST_SOURCE])  # The statement may go on here.
+            self._stray_lines += not line[0].isspace()
+            if self._is_headless and self._stray_lines > _MOST_STRAY_LINES:
+                self._frames = None
             return False
         return True
 
     def _exception(self, line: str) -> Raised | None:
         text = line.lstrip(" |")
-        if not (match := _EXCEPTION.match(text.rstrip())):
+        if not (raised := exception_in(text)):
             return None
         # A paste may have lost its indentation, or have more throughout.
-        outdented = len(line) - len(text) < self._indent
-        if not (outdented or (not self._indent and _ERROR_NAME.search(match[1]))):
-            return None
-        message = secrets.excerpt(match[2] or "", _LONGEST_MESSAGE)
-        return Raised(match[1], message, uncaught=True)
+        outdented = len(line) - len(text) < self._indent and not self._is_headless
+        is_flush = len(line) - len(text) < max(self._indent, 1)
+        return raised if outdented or (is_flush and _ERROR_NAME.search(raised.type)) else None
 
     def _keep(self, raised: Raised) -> None:
         """The last of a chain ended the program, unless it or the first is about another rank."""
         if not self._chained:
             self.found.append(raised)
-        elif not (_is_symptom(self.found[-1]) or _is_symptom(raised)):
-            self.found[-1] = raised
+        elif not (is_symptom(known := self.found[-1]) or is_symptom(raised)):
+            earlier = (*known.earlier, f"{known.type}: {known.message}")[:_MOST_EARLIER]
+            self.found[-1] = replace(raised, frames=_placed(raised, known), earlier=earlier)
 
 
-def _is_symptom(raised: Raised) -> bool:
+def _placed(raised: Raised, earlier: Raised) -> tuple[Frame, ...]:
+    """A worker's traceback may never pass through the user's code, where its parent's does."""
+    is_own = catalog.user_frames(raised.frames) or not catalog.user_frames(earlier.frames)
+    return raised.frames if is_own else (*raised.frames, *earlier.frames)[:_MOST_FRAMES]
+
+
+def _number(match: re.Match[str]) -> int | None:
+    return int(match["line"]) if match["line"] else None
+
+
+def _quoting(frame: Frame, source: str) -> Frame:
+    if not cpython.is_user_file(frame.file or ""):
+        return frame
+    return replace(frame, source=secrets.excerpt(source.strip(), _LONGEST_SOURCE))
+
+
+def frame_in(line: str) -> re.Match[str] | None:
+    return next(filter(None, (each.match(line) for each in _FRAMES)), None)
+
+
+def exception_in(text: str) -> Raised | None:
+    if not (match := _EXCEPTION.match(text.rstrip())):
+        return None
+    return Raised(match[1], secrets.excerpt(match[2] or "", errors.LONGEST), uncaught=True)
+
+
+def is_bare_exception(text: str) -> bool:
+    """Whether it can be nothing else, even with no frames above it."""
+    match = _EXCEPTION.match(text.strip())
+    return bool(match and match[2] and _ERROR_NAME.search(match[1], 1))
+
+
+def is_symptom(raised: Raised) -> bool:
     return catalog.symptom_in(f"{raised.type}: {raised.message}") is not None
 
 
@@ -106,87 +152,3 @@ def tracebacks_in(text: str) -> list[Raised]:
     for line in _DECORATION.sub("", text).splitlines():
         parser.feed(line)
     return parser.found
-
-
-@cache
-def _patterns(attribute: str) -> list[re.Pattern[str]]:
-    return [pattern for _, pattern in from_frameworks(attribute, re.compile)]
-
-
-@dataclasses.dataclass
-class _Writer:
-    parser: TracebackParser = dataclasses.field(default_factory=TracebackParser)
-    starts: list[tuple[int, list[Origin]]] = dataclasses.field(default_factory=list)
-    """For each chain, its first line and whose it is. Nobody's, if it ended nothing."""
-    in_finalizers: set[int] = dataclasses.field(default_factory=set)
-    """Python ignores these; but an interrupt there shows where the process was stuck."""
-    last_line: int = 0
-
-
-class TracebackReader(TextReader):
-    triggers = (HEADER.lower(),)
-
-    def __init__(self, evidence: Evidence) -> None:
-        super().__init__(evidence)
-        self._writers: dict[Origin, _Writer] = {}
-
-    def read(self, line: Line) -> int:
-        # A launcher's summary may quote a traceback, and its own reader knows whose that is.
-        quotes = _patterns("TRACEBACK_QUOTES")
-        begins = HEADER in line.text and not any(quote.match(line.text) for quote in quotes)
-        if not begins and line.origin not in self._writers:
-            return 0
-        writer = self._writers.setdefault(line.origin, _Writer())
-        parser = writer.parser
-        if len(parser.found) >= _MOST_TRACEBACKS:
-            del parser.found[100:-100], writer.starts[100 : len(writer.starts) - 100]
-        if begins and not parser.continues(line.text):
-            writer.starts[len(parser.found) :] = [(line.number, self._owners(line, writer))]
-        if (begins or HEADER not in line.text) and parser.feed(line.text):
-            writer.last_line = line.number
-            return _FOLLOW
-        return 0
-
-    def _owners(self, line: Line, writer: _Writer) -> list[Origin]:
-        origin = line.origin
-        unread = line.before(2000)[: line.number - writer.last_line - 1]
-        above = [text for text in unread if text.strip()]
-        introduction = line.raw.partition(HEADER)[0] + "".join(above[:1])
-        if "__del__" in introduction:
-            writer.in_finalizers.add(line.number)
-        elif _NOT_FATAL.search(introduction):
-            return []
-        if (origin.rank, origin.local_rank) != (None, None):
-            return [origin]
-        for heading in _patterns("TRACEBACK_HEADINGS") if above else ():
-            if match := heading.search(above[0]):
-                whose: dict[str, Any] = {name: int(n) for name, n in match.groupdict().items()}
-                return [dataclasses.replace(origin, **whose)]
-        labels = [text for text in above[:3] if text.rstrip("*_` ").endswith(":")]
-        if ranks := labelled_ranks(labels):
-            return [dataclasses.replace(origin, rank=rank) for rank in ranks]
-        # Without a prefix, two tracebacks may well be two processes'.
-        return [origin if origin.tag else dataclasses.replace(origin, tag=f"line {line.number}")]
-
-    def finish(self) -> None:
-        for writer in self._writers.values():
-            chains = list(zip(writer.starts, writer.parser.found, strict=False))
-            # A process that wrote several lived through all but the last.
-            for (number, owners), raised in reversed(chains):
-                ignored = number in writer.in_finalizers and raised.type != "KeyboardInterrupt"
-                for origin in () if ignored else owners:
-                    self._deliver(origin, number, raised)
-
-    def _deliver(self, origin: Origin, number: int, raised: Raised) -> None:
-        if catalog.is_launchers_stack(raised.frames):
-            self.evidence.launchers.update([origin.source] * catalog.is_node_agent(raised.frames))
-            speaker = self.evidence.speaker(Origin(origin.source, tag="the launcher"))
-            speaker.role = Role.LAUNCHER
-        else:
-            speaker = self.evidence.speaker(origin)
-        if raised.type == "KeyboardInterrupt":
-            # Someone gave up waiting, and this is where the process was.
-            if not speaker.threads and speaker.role is Role.RANK:
-                add_thread(speaker, Thread(-2, python=raised.frames))
-        elif not (speaker.ending and speaker.ending.raised):
-            add_ending(speaker, Ending(at=number, raised=raised))

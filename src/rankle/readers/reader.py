@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 from rankle.knowledge import plugins
 from rankle.model.snapshot import GapKind
 from rankle.readers.evidence import Evidence, Origin
+from rankle.readers.unwrapping.times import time_in
 
 Item = TypeVar("Item")
 WHAT_TO_GIVE = "give logs, stack dumps, recorder dumps, cores or a saved snapshot"
@@ -33,6 +34,14 @@ class Line:
     """From those prefixes, or else from the file's name."""
     before: Callable[..., list[str]]
     """The raw lines above it, nearest first, as far as 32 KB or the number of bytes given. Slow."""
+    recorded_at: str = ""
+    """The time that its record gives."""
+    is_cut: bool = False
+    """It is the last, and has no line end."""
+
+    @property
+    def when(self) -> str:
+        return self.recorded_at or time_in(self.raw[:200])
 
 
 class TextReader:
@@ -44,6 +53,10 @@ class TextReader:
 
     triggers: ClassVar[tuple[str, ...]]
     """Literal text, matched without regard to case."""
+    faint_triggers: ClassVar[tuple[str, ...]] = ()
+    """Those that are too common to look for anywhere but in a source's last megabyte."""
+    bulk_trigger: ClassVar[str] = ""
+    """A trigger, in its exact case, that may be on most lines of a log. See `skim`."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
@@ -51,6 +64,9 @@ class TextReader:
     def read(self, line: Line) -> int:
         """Returns how many of the next lines it wants, trigger or not. An earlier wish stands."""
         raise NotImplementedError
+
+    def skim(self, block: bytes) -> None:
+        """Is given megabytes as they are stored, in place of their lines with `bulk_trigger`."""
 
     def finish(self) -> None:
         """The source has ended."""

@@ -1,5 +1,6 @@
 """Chooses, by its content, who reads each file."""
 
+import contextlib
 import os
 import re
 import tempfile
@@ -11,19 +12,22 @@ from msgspec.structs import replace
 
 from rankle.knowledge import plugins, secrets
 from rankle.model.errors import RankleError
+from rankle.model.events import Event
 from rankle.model.snapshot import Gap, GapKind, Process, Snapshot
 from rankle.model.wording import printable
 from rankle.readers import documents
 from rankle.readers.combining import combined
+from rankle.readers.error_lines import error_line_reader
 from rankle.readers.evidence import Evidence
+from rankle.readers.exceptions import TracebackReader
 from rankle.readers.exits import RuntimeExitReader
 from rankle.readers.files.decoding import as_utf8
 from rankle.readers.files.pickles import is_pickle, load_plain
 from rankle.readers.files.unpacking import MOST_FILES, Content, Unpacker, whole
 from rankle.readers.many_pickles import read_many
 from rankle.readers.prefixes import rank_in_name
-from rankle.readers.python_traceback import TracebackReader
 from rankle.readers.reader import BadInput
+from rankle.readers.runs import Runs
 from rankle.readers.stacks.faulthandler import FaulthandlerReader
 from rankle.readers.stacks.gdb import GdbReader
 from rankle.readers.stacks.py_spy import PySpyReader
@@ -39,22 +43,34 @@ CoreReader = Callable[[str], Process]
 """From the path of a core file. Raises `RankleError`."""
 
 
-def read_sources(paths: Sequence[str], read_core: CoreReader) -> Snapshot:
+def read_sources(paths: Sequence[str], read_core: CoreReader, *, apart: bool = False) -> Snapshot:
+    """With `apart`, each path is another job's, or each entry of the only folder."""
     if not paths:
         raise RankleError("give at least one file, folder or archive")
-    return secrets.masked(_Sources(read_core).read(list(dict.fromkeys(paths))))
+    entries = [path.rstrip("/") for path in paths] * apart
+    if apart and len(paths) == 1:
+        with contextlib.suppress(OSError):
+            entries = [os.path.join(paths[0], name) for name in os.listdir(paths[0])]
+    sources = _Sources(read_core, Evidence(Runs(entries)))
+    return secrets.masked(sources.read(list(dict.fromkeys(paths))))
+
+
+def events_in(text: str, source: str) -> tuple[Event, ...]:
+    """For text that is no file, such as the kernel's log."""
+    evidence = Evidence()
+    _scanner().read([text.encode(errors="replace")], source, evidence)
+    return secrets.masked(evidence.snapshot()).events
 
 
 @cache
 def _scanner() -> Scanner:
     stacks = GdbReader, PySpyReader, PystackReader, FaulthandlerReader
-    return Scanner((*stacks, TracebackReader, RuntimeExitReader))
+    return Scanner((*stacks, TracebackReader, RuntimeExitReader, error_line_reader()))
 
 
 class _Sources:
-    def __init__(self, read_core: CoreReader) -> None:
-        self._read_core = read_core
-        self._evidence = Evidence()
+    def __init__(self, read_core: CoreReader, evidence: Evidence) -> None:
+        self._read_core, self._evidence = read_core, evidence
         self._unpacker = Unpacker(self._take)
         self._problems = self._unpacker.problems
         self._snapshots: list[tuple[str, Snapshot]] = []
@@ -128,7 +144,7 @@ class _Sources:
             self._noticed += min(len(head), _NOTICED_OF_A_FILE)
         if documents.may_hold_json(head):
             # One document is JSON; a log of one object a line is text.
-            if documents.JSON_START.match(head[:4096].lstrip().decode(errors="replace")):
+            if documents.is_one_document(head):
                 head = whole(chain([head], chunks))
             if not (is_whole := documents.read_json(name, head, evidence)):
                 why = "holds JSON that is damaged or cut short"

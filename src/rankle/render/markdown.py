@@ -16,6 +16,7 @@ _MARKUP = re.compile(
 _MENTION = re.compile(r"@(?=\w)")
 # Trackers take about 65,000 characters.
 _MOST_FINDINGS, _MOST_PLACES, _MOST_GAPS, _MOST_STACKS, _MOST_FRAMES = 6, 4, 12, 10, 20
+_MOST_JOBS = 60
 
 
 def to_markdown(report: Report, pictures: Pictures) -> bytes:
@@ -62,7 +63,15 @@ def _blocks(report: Report, pictures: Pictures) -> Iterator[str]:
         for each in pictures.settings
     ]
     gaps = phrases.gap_sentences(report)[:_MOST_GAPS]
-    sections = {"Notes": report.notes, "Unsupported": skipped, "Settings that differ": settings}
+    moments = (f"{each.when} {each.what} ({each.part.value})" for each in report.timeline)
+    sections = {
+        "Timeline": list(moments) if report.timeline[1:] else [],
+        "Jobs": [f"{job.name}: {job.summary} ({job.cause})" for job in report.jobs[:_MOST_JOBS]],
+        "Hosts that recur": list(map(phrases.recurring, report.recurring_hosts[:_MOST_GAPS])),
+        "Notes": list(report.notes),
+        "Unsupported": skipped,
+        "Settings that differ": settings,
+    }
     for title, items in (*sections.items(), ("Gaps", gaps)):
         if items:
             yield from (f"### {title}", _list(items))
@@ -79,6 +88,9 @@ def _finding(finding: Finding) -> Iterator[str]:
     if finding.places:
         yield _fenced(_places(finding.places[:_MOST_PLACES]))
     yield f"**Fix:** {_prose(finding.help)}"
+    yield f"**Blame:** {phrases.next_step(finding)}"
+    if finding.exclude_command:
+        yield _fenced([finding.exclude_command])
     if finding.evidence:
         yield _list(finding.evidence)
     if isinstance(finding, HuntFinding):

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rankle.model.report import Certainty, Finding, Place, Report
+from rankle.model.report import Certainty, Finding, JobOutcome, Place, RecurringHost, Report
 from rankle.model.searches import FuzzFinding, HuntFinding, WindowSite
 from rankle.model.threads import Frame
 from rankle.model.wording import duration, listed, name_ranks, name_rate, printable
@@ -53,8 +53,29 @@ def culprits(finding: Finding) -> str:
     named = [name_ranks(finding.culprit_ranks)] if finding.culprit_ranks else []
     if devices := finding.culprit_devices:
         named.append(f"device{'s' * (len(devices) > 1)} {listed(devices, 3)}")
-    hosts = f" on {listed(finding.culprit_hosts, 3)}" if finding.culprit_hosts else ""
-    return " with ".join(named) + hosts if named else "none named"
+    hosts = listed(finding.culprit_hosts, 3)
+    if not named:
+        return f"host{'s' * (len(finding.culprit_hosts) > 1)} {hosts}" if hosts else "none named"
+    return " with ".join(named) + f" on {hosts}" * bool(hosts)
+
+
+def next_step(each: Finding | JobOutcome) -> str:
+    return f"{each.blame.value}; action: {each.action.value}"
+
+
+def jobs_title(report: Report) -> str:
+    return f"{len(report.jobs)} jobs or runs, by cause:"
+
+
+def jobs_by_cause(report: Report) -> list[tuple[str, list[JobOutcome]]]:
+    alike: dict[str, list[JobOutcome]] = defaultdict(list)
+    for job in report.jobs:
+        alike[job.cause].append(job)
+    return [(f"{cause} (blame: {next_step(jobs[0])})", jobs) for cause, jobs in alike.items()]
+
+
+def recurring(host: RecurringHost) -> str:
+    return f"{host.host} turns up in {len(host.jobs)} failures: {listed(host.jobs)}"
 
 
 def gaps(report: Report) -> list[tuple[str, str, str]]:

@@ -6,7 +6,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from rankle.model.report import Finding, Report, Stack, Verdict
+from rankle.model.report import Blame, Finding, Report, Stack, Verdict
 from rankle.model.searches import FailureGroup, FuzzFinding, FuzzReport, HuntFinding
 from rankle.model.wording import name_ranks, printable, skipped_by_call
 from rankle.render import phrases
@@ -22,6 +22,7 @@ _COLOURS = {
 _PLACES_SHOWN = 3
 _OTHERS_SHOWN = 4
 _CALLERS_SHOWN = 4
+_LONGEST_SUMMARY = 160
 
 
 def write_report(report: Report, stream: TextIO, *, stacks: bool = False) -> None:
@@ -44,7 +45,7 @@ def _lines(report: Report, *, stacks: bool) -> Iterator[Text]:
     yield _line(verdict, (report.summary, "bold"))
     if report.findings:
         yield from _finding(report.findings[0])
-    others = report.findings[1:]
+    others = tuple(each for each in report.findings[1:] if each.job == report.findings[0].job)
     if others and isinstance(others[0], FailureGroup):
         # Each is a failure of its own, and not a side of the first.
         for finding in others:
@@ -66,6 +67,13 @@ def _lines(report: Report, *, stacks: bool) -> Iterator[Text]:
         yield from (_line((label, style), text) for text in shown)
         if len(shown) < len(texts):
             yield _line((label, style), f"{len(texts) - len(shown)} more; see --stacks")
+    if report.jobs:
+        yield from (Text(), _line((phrases.jobs_title(report), "bold")))
+        for cause, jobs in phrases.jobs_by_cause(report):
+            yield _line("  ", (cause, "bold"))
+            yield from (_line(f"    {job.name}: {job.summary[:_LONGEST_SUMMARY]}") for job in jobs)
+    for host in report.recurring_hosts:
+        yield _line(("host: ", "bold yellow"), phrases.recurring(host))
     for stack in report.stacks if stacks else ():
         yield from _stack(stack)
 
@@ -83,6 +91,8 @@ def _finding(finding: Finding) -> Iterator[Text]:
     waiting = f"; waiting: {name_ranks(finding.waiting_ranks)}" if finding.waiting_ranks else ""
     basis = f"  [{finding.code}, {finding.certainty.value}]"
     yield _line("  culprit: ", (phrases.culprits(finding), "bold"), waiting, (basis, "dim"))
+    if finding.job:
+        yield _line("  job: ", finding.job)
     quoted = set()
     for place in finding.places[:_PLACES_SHOWN]:
         who = phrases.who_is_at(place)
@@ -96,6 +106,10 @@ def _finding(finding: Finding) -> Iterator[Text]:
         yield _line("  - ", fact)
     yield Text()
     yield _line("  ", ("fix: ", "bold green"), finding.help)
+    if finding.blame not in (Blame.CODE, Blame.UNKNOWN):
+        yield _line("  ", ("blame: ", "bold"), phrases.next_step(finding))
+    if finding.exclude_command:
+        yield _line("  ", ("exclude: ", "bold"), finding.exclude_command)
     if isinstance(finding, HuntFinding):
         yield from _hunted(finding)
     elif isinstance(finding, FuzzFinding):

@@ -24,6 +24,7 @@ def _hang(name, ranks, verdict, code, culprits, *mentions):
 _LONG_KERNEL = _case("long_kernel", 2, "healthy", looks_stuck=True)
 _ENDLESS_KERNEL = _hang("endless_kernel", 3, "stall", "device-behind", (1,), "kernel")
 _TIMED_KERNEL = replace(_ENDLESS_KERNEL, variables={"TORCH_NCCL_ENABLE_TIMING": "1"})
+_REMOTE_ERROR = _case("remote_error", 2, "failure", "peer-lost", marks_line=False)
 JOBS = [
     _hang("skipped_reduce", 3, "stall", "rank-asleep", (1,), "all_reduce"),
     _hang("blocked_loader", 2, "stall", "blocked-on-file", (1,), "shard-7.bin"),
@@ -50,7 +51,7 @@ JOBS = [
     _hang("wrapped_ring", 2, "stall", "rank-asleep", (1,)),
     _hang("reset_ring", 3, "deadlock", "collective-mismatch", (2,), "broadcast"),
     _case("device_assert", 2, "failure", "uncaught-exception", (1,), ("assert",), marks_line=False),
-    _case("remote_error", 2, "failure", "peer-lost", (), marks_line=False),
+    _REMOTE_ERROR,
     _case(
         "watchdog_timeout", 2, "failure", "timed-out", (), ("rank 1 was last",), marks_line=False
     ),
@@ -70,6 +71,6 @@ CASES = [
     )
     for back_end, (environment, variables) in _BACK_ENDS.items()
     for job in JOBS
-    # The newer back end never notes that a call has started.
-    if back_end == "old" or job is not _TIMED_KERNEL
+    # The newer back end notes no call's start, and aborts after an error as after a time-out.
+    if back_end == "old" or job not in (_TIMED_KERNEL, _REMOTE_ERROR)
 ]

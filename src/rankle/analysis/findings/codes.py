@@ -3,15 +3,28 @@
 from dataclasses import dataclass, replace
 from enum import Enum, Flag, auto
 
+from rankle.model.report import Blame
+
 
 class Section(Enum):
     CALLS = "Collectives and messages"
     THREADS = "Threads, locks and children"
     LATE = "A rank that is late"
     ENDED = "A rank that has ended"
+    MACHINE = "A machine or a scheduler"
     SETUP = "The network and the set-up"
     RACES = "Races and backends"
     UNKNOWN = "No cause in sight"
+
+
+_USUAL_BLAME = {
+    Section.CALLS: Blame.CODE,
+    Section.THREADS: Blame.CODE,
+    Section.ENDED: Blame.CODE,
+    Section.RACES: Blame.CODE,
+    Section.SETUP: Blame.CONFIGURATION,
+    Section.MACHINE: Blame.INFRASTRUCTURE,
+}
 
 
 class Trait(Flag):
@@ -46,14 +59,21 @@ class Code:
     false_alarm: str = ""
     """When the finding can be wrong or harmless."""
     traits: Trait = Trait.NONE
+    blame: Blame | None = None
+    """If it is not the usual one of its section."""
 
     def __post_init__(self) -> None:
         if DECLARED.setdefault(self.name, self) is not self:
             raise ValueError(f"the code {self.name} is declared twice")
 
-    def also(self, name: str, traits: Trait | None = None) -> "Code":
+    def also(self, name: str, traits: Trait | None = None, blame: Blame | None = None) -> "Code":
         """Another that the same words describe."""
-        return replace(self, name=name, traits=self.traits if traits is None else traits)
+        traits = self.traits if traits is None else traits
+        return replace(self, name=name, traits=traits, blame=blame or self.blame)
+
+    @property
+    def usual_blame(self) -> Blame:
+        return self.blame or _USUAL_BLAME.get(self.section, Blame.UNKNOWN)
 
     def has(self, trait: Trait) -> bool:
         return trait in self.traits

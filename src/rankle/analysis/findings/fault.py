@@ -1,5 +1,6 @@
 """What a rule has found. No logic reads its words."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum, IntEnum
@@ -8,10 +9,21 @@ from rankle.analysis.findings.codes import Code
 from rankle.analysis.graph.permanence import Permanent
 from rankle.analysis.graph.roots import Root
 from rankle.analysis.job.actors import Spot
+from rankle.knowledge import catalog
 from rankle.model.escapes import Escape
-from rankle.model.report import Certainty, Finding, Place, Verdict
+from rankle.model.events import Event
+from rankle.model.report import Action, Blame, Certainty, Finding, Place, Verdict
+from rankle.model.snapshot import Process
 
 EVEN_SIDES = "the sides are equal in number, so either may be the wrong one"
+
+_USUAL_ACTION = {
+    Blame.HARDWARE: Action.EXCLUDE,
+    Blame.INFRASTRUCTURE: Action.RETRY,
+    Blame.UNKNOWN: Action.INVESTIGATE,
+}
+_HOST_NAME = re.compile(r"(?!localhost$)\w[\w.-]*", re.ASCII)
+"""A name comes from a log, and goes into a command."""
 
 
 class Standing(IntEnum):
@@ -82,6 +94,15 @@ class Fault:
     """Which other faults only follow from this one, and are left out."""
     restates_event: bool = False
     """It is an exception that carries a message which rules know."""
+    blame: Blame | None = None
+    """If it is not the usual one of its code, as with `action` for that blame."""
+    action: Action | None = None
+    excludes: Collection[str] = ()
+    """Hosts that the next run should keep off."""
+    ended: Sequence[Process] = ()
+    """The processes whose end it tells of."""
+    events: Sequence[Event] = ()
+    """The messages that state it."""
 
     def worded(
         self,
@@ -98,7 +119,10 @@ class Fault:
         return replace(self, words=new)
 
     def finding(self) -> Finding:
-        culprits = set(self.culprits)
+        culprits, is_guess = set(self.culprits), self.certainty is Certainty.POSSIBLE
+        blame = self.blame or (Blame.UNKNOWN if is_guess else self.code.usual_blame)
+        excluded = tuple(sorted(filter(_HOST_NAME.fullmatch, set(self.excludes))))
+        usual = Action.EXCLUDE if excluded else _USUAL_ACTION.get(blame, Action.FIX)
         return Finding(
             code=self.code.name,
             headline=self.words.headline,
@@ -112,6 +136,10 @@ class Fault:
             culprit_hosts=tuple(sorted(self.hosts)),
             escapes=tuple(self.escapes),
             culprit_devices=tuple(sorted(self.devices)),
+            blame=blame,
+            action=self.action or usual,
+            exclude_hosts=excluded,
+            exclude_command=catalog.exclusion(excluded) if excluded else "",
         )
 
 

@@ -139,7 +139,7 @@ def inside(actor: Actor) -> str:
 
 
 def exception(raised: Raised) -> str:
-    return f"`{raised.type}: {raised.message}`" if raised.message else f"`{raised.type}`"
+    return f"`{raised.type}: {raised.message[:400]}`" if raised.message else f"`{raised.type}`"
 
 
 def ending(status: int | None) -> str:
@@ -173,7 +173,11 @@ def doing(actor: Actor, graph: WaitGraph[Node], *, with_gil: bool = True) -> str
         native = actor.native_frame if actor.thread.motion is Motion.REPEATING else None
         inside = f" in `{glibc.short_name(native.function)}`" if native and actor.frame else ""
         if actor.thread.motion is Motion.UNKNOWN:
-            return "was running" if actor.thread.cpu else "is in no wait that Rankle knows"
+            inner = [
+                f"`{each.function}`, " for each in actor.thread.python[:1] if each != actor.frame
+            ]
+            unknown = f"is in {''.join(inner)}{'which is ' * bool(inner)}no wait that Rankle knows"
+            return "was running" if actor.thread.cpu else unknown
         if actor.thread.motion is not Motion.MOVING and actor.thread.cpu < _BUSY and not inside:
             return "is still running, slowly"
         return f"is still running{inside}"

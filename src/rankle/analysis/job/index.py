@@ -8,6 +8,7 @@ from rankle.analysis.grouping import grouped
 from rankle.analysis.job.actors import Absentee, Actor, Fate
 from rankle.analysis.job.inference import with_inferred_waits
 from rankle.analysis.job.links import Links
+from rankle.analysis.job.places import Places
 from rankle.model.interning import Memo
 from rankle.model.ranks import Ranks
 from rankle.model.snapshot import DEFAULT_GROUP, Process, Role, Snapshot, State
@@ -50,6 +51,10 @@ class Job:
         """It may be any rank that was not found."""
         unread = (each for each in self.snapshot.processes if each.state is State.UNREADABLE)
         return any(each.rank is None and next(self.ancestors(each), None) for each in unread)
+
+    @cached_property
+    def places(self) -> Places:
+        return Places(self.snapshot)
 
     @cached_property
     def links(self) -> Links:

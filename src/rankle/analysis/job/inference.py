@@ -11,6 +11,7 @@ from rankle.model.snapshot import Process, Snapshot
 from rankle.model.threads import Frame, Gil, Motion, Party, Thread, Wait, WaitKind
 
 _UNSEEN = "something that the dump does not show"
+_SCOPE = re.compile(r"::(?:gil_scoped_acquire|~gil_scoped_release)\b")
 _UNNAMED = {
     WaitKind.MUTEX: "a mutex",
     WaitKind.FILE_LOCK: "a file",
@@ -44,7 +45,9 @@ def _wait_on_stack(thread: Thread) -> Wait | None:
     if thread.wait:
         return thread.wait
     top = thread.native[:10]
-    if thread.gil is Gil.WAITS or (any_named(top, cpython.TAKES_GIL) and _blocking(top)):
+    # py-spy leaves out the interpreter's own frames.
+    wants_gil = any_named(top, cpython.TAKES_GIL) or any_named(glibc.above_runtime(top)[:1], _SCOPE)
+    if thread.gil is Gil.WAITS or (wants_gil and _blocking(top)):
         return Wait(WaitKind.GIL, "the GIL")
     innermost = thread.python[:1]
     for sites, kind, what in cpython.WAITS_ON_STACK:

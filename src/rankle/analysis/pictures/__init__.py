@@ -1,6 +1,7 @@
 """What the page draws. It is worked out only for a page, since it follows the waits again."""
 
 from rankle.analysis.diagnose import codes
+from rankle.analysis.findings.jobs import parts_of
 from rankle.analysis.graph.build import Graph
 from rankle.analysis.job.index import Job
 from rankle.analysis.job.settings import differing
@@ -14,6 +15,8 @@ from rankle.model.snapshot import Snapshot
 
 
 def pictures_of(snapshot: Snapshot, report: Report) -> Pictures:
+    if snapshot.jobs:
+        snapshot = parts_of(snapshot)[report.jobs[0].name]
     graph = Graph(job := Job(snapshot))
     boxes, arrows = folded_graph(graph, report)
     stacks = [*(stack.python for stack in report.stacks), *(box.python for box in boxes)]

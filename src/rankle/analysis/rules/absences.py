@@ -9,7 +9,7 @@ from rankle.analysis.findings.fault import Fault, Words
 from rankle.analysis.graph.roots import Root
 from rankle.analysis.job.actors import Absentee, Fate
 from rankle.analysis.rules.sinks import while_others_wait
-from rankle.model.report import Certainty, Verdict
+from rankle.model.report import Blame, Certainty, Verdict
 from rankle.model.wording import listed, name_ranks, ranks_do
 
 RANK_NEVER_LAUNCHED = Code(
@@ -18,6 +18,7 @@ RANK_NEVER_LAUNCHED = Code(
     "Only part of the job has arrived.",
     "Start as many processes as the world size says.",
     "The rest may be late, or may have started and exited.",
+    blame=Blame.CONFIGURATION,
 )
 RANK_EXITED = Code(
     "rank-exited",

@@ -6,7 +6,7 @@ from rankle.analysis.findings.codes import Code, Section
 from rankle.analysis.job.links import is_loopback
 from rankle.analysis.rules.messages import Log, quote, ranks_behind
 from rankle.model.events import Event
-from rankle.model.report import Certainty, Verdict
+from rankle.model.report import Blame, Certainty, Verdict
 
 WRONG_INTERFACE = Code(
     "wrong-interface",
@@ -51,5 +51,6 @@ def unreachable(
             fact,
         ],
         help=advice,
+        blame=Blame.CONFIGURATION if is_local else None,
         waiting=ranks_behind(events),
     )

@@ -13,7 +13,7 @@ from rankle.analysis.job.index import Job
 from rankle.knowledge import catalog, cpython, glibc
 from rankle.knowledge.framework import any_named
 from rankle.model.endings import Crash, Ending
-from rankle.model.report import Certainty, Place, Verdict
+from rankle.model.report import Blame, Certainty, Place, Verdict
 from rankle.model.snapshot import Process, Role
 from rankle.model.threads import Frame, Thread
 from rankle.model.wording import listed, ranks_do
@@ -48,18 +48,23 @@ KILLED = Code(
     "A signal from outside ended a rank.",
     "Read `dmesg` and the scheduler's log; use less memory.",
     "The out-of-memory killer may have struck another process at that time.",
+    blame=Blame.UNKNOWN,
 )
-OUT_OF_MEMORY = KILLED.also("out-of-memory")
+OUT_OF_MEMORY = KILLED.also("out-of-memory", blame=Blame.RESOURCES)
 EXIT_STATUS = Code(
     "exit-status",
     Section.ENDED,
     "A rank or the command ended, and left no stack.",
     "Read its last output.",
     traits=Trait.NO_CAUSE | Trait.BARE_STATUS,
+    blame=Blame.UNKNOWN,
 )
 
 _FRAMES_SHOWN = 6
 _QUOTED = 24
+_LONGEST_QUOTE = 200
+_NO_MESSAGES = ("error", "error.other", "survived")
+"""Kinds of event that are exceptions themselves."""
 
 
 def ranks_in(processes: Sequence[Process]) -> set[int]:
@@ -85,6 +90,7 @@ def name_ending(job: Job, origins: Sequence[Process], victims: Sequence[Process]
         code, phrase = UNCAUGHT_EXCEPTION, f"has raised {phrases.exception(raised)}"
         advice = "fix what raised this exception; the other ranks' errors follow from it"
         facts = [_stack("Python stack", raised.frames)] if len(raised.frames) > 1 else []
+        facts += [f"it arose from `{words[:_LONGEST_QUOTE]}`" for words in raised.earlier[:1]]
         frames = [catalog.own_frame(raised.frames)]
     else:
         code, phrase, advice, facts = _silent_end(first)
@@ -95,8 +101,12 @@ def name_ending(job: Job, origins: Sequence[Process], victims: Sequence[Process]
     if len(sources) > 1:
         facts.insert(0, f"the same failure is in {len(sources)} files: {listed(sources)}")
     # Nothing in a traceback says that the program did not catch the exception and go on.
-    if not first.was_watched and first.exit_status is None and not victims:
+    if not first.was_watched and first.exit_status is None and not (victims or ending.is_final):
         certainty = Certainty.LIKELY
+    if not first.was_watched and (is_fragment(first) or code is EXIT_STATUS):
+        certainty = Certainty.LIKELY
+    if hosts := sorted({each.host for each in origins if not each.was_watched} - {"", "localhost"}):
+        facts.append(subject_of(origins, f"ran on {listed(hosts)}"))
     on_one_clock = len({each.host for each in origins}) == 1 and first.was_watched
     if len(culprits) > 1 and culprits == set(job.world):
         facts.append(
@@ -107,7 +117,8 @@ def name_ending(job: Job, origins: Sequence[Process], victims: Sequence[Process]
     held_up = ranks_in(victims) | {rank for rank, each in job.ranks.items() if not each.ending}
     # In a log, a status is often all that the launcher says of an error that is told elsewhere.
     is_echo = code is EXIT_STATUS and not first.was_watched
-    quotes = (e.text[:_QUOTED] for e in job.snapshot.events if len(e.text) >= _QUOTED)
+    messages = (each.text for each in job.snapshot.events if each.kind not in _NO_MESSAGES)
+    quotes = (text[:_QUOTED] for text in messages if len(text) >= _QUOTED)
     return Fault(
         code,
         Verdict.FAILURE,
@@ -119,7 +130,15 @@ def name_ending(job: Job, origins: Sequence[Process], victims: Sequence[Process]
         waiting=held_up,
         places=[place_of(origins, frame) for frame in frames if frame],
         restates_event=any(quote in ending.last_words for quote in quotes),
+        ended=origins,
     )
+
+
+def is_fragment(process: Process) -> bool:
+    """All that shows it to have failed is an exception's last line, which may be a mere remark."""
+    ending = ending_of(process)
+    is_bare = ending.raised is not None and not (ending.raised.frames or ending.crash)
+    return is_bare and not ending.is_final and process.exit_status is None
 
 
 def place_of(processes: Sequence[Process], frame: Frame) -> Place:
@@ -151,7 +170,7 @@ def _crash(crash: Crash) -> tuple[Code, str, str, list[str]]:
         advice = "stop and join that thread before exit; call `destroy_process_group()` at the end"
         return ABORT_AT_EXIT, phrase, advice, [*facts, "`take_gil` here is no deadlock"]
     if crash.exception_type:
-        thrown = crash.exception_type + (f": {crash.message}" if crash.message else "")
+        thrown = crash.exception_type + (f": {crash.message[:400]}" if crash.message else "")
         phrase = f"has aborted on an uncaught `{thrown}`" + (function and f", thrown in {function}")
         advice = "fix the condition that throws; an exception must not leave a thread's function"
         return UNCAUGHT_CPP_EXCEPTION, phrase, advice, facts

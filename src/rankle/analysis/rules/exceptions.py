@@ -9,7 +9,7 @@ from rankle.analysis.graph.roots import Root, ranks_of
 from rankle.analysis.job.actors import Actor
 from rankle.analysis.rules.endings import UNCAUGHT_EXCEPTION
 from rankle.knowledge import catalog
-from rankle.model.report import Certainty, Verdict
+from rankle.model.report import Blame, Certainty, Verdict
 from rankle.model.wording import ranks_do
 
 SWALLOWED_EXCEPTION = Code(
@@ -18,6 +18,7 @@ SWALLOWED_EXCEPTION = Code(
     "A rank, or an `asyncio` task of it, caught an exception and left the common path.",
     "Let the exception end the job.",
     "The handler may be unrelated to the hang.",
+    blame=Blame.CODE,
 )
 
 # Programs use these to steer, not to report trouble.

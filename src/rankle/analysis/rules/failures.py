@@ -16,15 +16,19 @@ from rankle.analysis.rules.endings import (
     consequences,
     ending_of,
     faulting_frame,
+    is_fragment,
     name_ending,
     place_of,
     ranks_in,
     subject_of,
 )
+from rankle.analysis.rules.known_errors import error_of, is_about_a_device, with_meaning
+from rankle.analysis.rules.peers import with_missing_logs
 from rankle.knowledge import catalog, glibc, plugins
 from rankle.knowledge.framework import Symptom
 from rankle.model.report import Certainty, Verdict
 from rankle.model.snapshot import Process, Role, State
+from rankle.model.times import seconds_between
 from rankle.model.wording import name_ranks
 
 JOB_FAILED = EXIT_STATUS.also("job-failed")
@@ -43,7 +47,7 @@ _TEARDOWN = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP, -signal.SIGKILL, -
 
 def failures(job: Job) -> list[Fault]:
     """The first comes first. Once a rank has failed, the waits of the others say nothing new."""
-    if not (found := _failures(job)):
+    if not (found := [with_meaning(job, each) for each in _failures(job)]):
         return []
     first = found[0]
     # A traceback in a log may be of an exception that was caught, long before the job hung.
@@ -52,6 +56,8 @@ def failures(job: Job) -> list[Fault]:
     def explains(other: Fault) -> bool:
         blames_others = set(other.culprits).isdisjoint(first.culprits)
         is_apart = other.verdict is Verdict.DEADLOCK and blames_others
+        if other.code is TIMED_OUT and not other.culprits:
+            return any(ending_of(each).is_final for each in first.ended)
         return other.basis in (Basis.WAITS, Basis.LINKS) and not (may_be_caught and is_apart)
 
     return [replace(first, explains=explains), *found[1:]]
@@ -68,9 +74,13 @@ def _failures(job: Job) -> list[Fault]:
     failed = [each for each in failed if each.role is not Role.LAUNCHER] or failed
     origins: dict[Hashable, list[Process]] = defaultdict(list)
     victims, firsts = [], _first_to_be_ended(failed)
+    bereft = {each.rank for each in failed if each.role is Role.CHILD}
+    is_broken = any(map(_met_broken_hardware, failed))
     for process in failed:
         was_ended = _was_torn_down(process) and id(process) not in firsts
-        if symptom_of(process) or _logged_symptom(job, process) or was_ended:
+        is_echo = process.rank in bereft and _lost_child(process)
+        is_echo |= is_broken and is_about_a_device(process) and not _met_broken_hardware(process)
+        if is_victim(job, process) or was_ended or is_echo:
             victims.append(process)
         else:
             origins[_signature(process)].append(process)
@@ -80,12 +90,16 @@ def _failures(job: Job) -> list[Fault]:
     telling = [group for group in origins.values() if not _is_bare_status(group[0])]
     if telling:
         victims += [p for group in origins.values() if group not in telling for p in group]
-    groups = telling or list(origins.values())
+    # A bare exception line beside a real traceback is most often a wrapper's word for it.
+    whole = [group for group in telling if not all(map(is_fragment, group)) or error_of(group[0])]
+    groups = whole or telling or list(origins.values())
+    if not (telling or groups[0][0].was_watched or _stands_alone(job, groups, victims)):
+        return [_without_words(job, [each for group in groups for each in group], victims)]
     if all(ending_of(group[0]).at is None for group in groups):
         groups.sort(key=len, reverse=True)
-    # An exception that a log shows may have been caught. One whose process died was not.
-    groups.sort(key=lambda group: all(map(_may_have_gone_on, group)))
-    for name, name_failures in plugins.hooks("rules", "name_failures"):
+        _sort_by_time(groups)
+    groups.sort(key=_doubts)
+    for name, name_failures in () if is_broken else plugins.hooks("rules", "name_failures"):
         with plugins.guarded(name):
             if named := list(name_failures(job, groups, victims)):
                 return named
@@ -93,12 +107,62 @@ def _failures(job: Job) -> list[Fault]:
     return [name_ending(job, first, victims), *(name_ending(job, each, []) for each in later)]
 
 
+def _sort_by_time(groups: list[list[Process]]) -> None:
+    """Across files, where each failure's line gives one."""
+    times = [ending_of(group[0]).when for group in groups]
+    if all(times):
+        groups.sort(key=lambda group: seconds_between(times[0], ending_of(group[0]).when) or 0)
+
+
+def _doubts(group: list[Process]) -> tuple[bool, ...]:
+    """Reasons to think that a failure is not the first, whatever its place in the log."""
+    first = group[0]
+    raised, folders = ending_of(first).raised, catalog.known().communication_folders
+    innermost = f"/{raised.frames[0].file}" if raised and raised.frames else ""
+    return (
+        not _met_broken_hardware(first),
+        # An exception that a log shows may have been caught. One whose process died was not.
+        all(map(_may_have_gone_on, group)),
+        # A library has more ways to say that a peer has gone than are listed.
+        not first.was_watched
+        and any(part in innermost for part in folders)
+        and not error_of(first),
+    )
+
+
+def _met_broken_hardware(process: Process) -> bool:
+    found = error_of(process)
+    return found is not None and found[0].is_hardware
+
+
 def _may_have_gone_on(process: Process) -> bool:
-    return not process.was_watched and process.exit_status in (None, -signal.SIGTERM)
+    is_open = not process.was_watched and process.exit_status in (None, -signal.SIGTERM)
+    return is_open and not (ending_of(process).is_final or ending_of(process).crash)
 
 
 def _is_bare_status(process: Process) -> bool:
-    return not ending_of(process).is_explained and (process.exit_status or 0) > 0
+    status = process.exit_status or 0
+    is_abort = status == -signal.SIGABRT and not process.was_watched
+    return not ending_of(process).is_explained and (status > 0 or is_abort)
+
+
+def _stands_alone(job: Job, groups: list[list[Process]], victims: Sequence[Process]) -> bool:
+    """Whether a status in a log singles out a rank. Victims too exit with 1, or abort."""
+    if any(each.kind == "unread" for each in job.snapshot.events):
+        return False
+    if groups[0][0].exit_status not in (1, -signal.SIGABRT):
+        return True
+    has_lost = any(symptom_of(each) is Symptom.PEER_LOST for each in victims)
+    return has_lost and sum(map(len, groups)) == 1
+
+
+def _without_words(job: Job, silent: Sequence[Process], victims: Sequence[Process]) -> Fault:
+    fault = name_ending(job, [p for p in silent if p.exit_status == silent[0].exit_status], victims)
+    doubt = "victims end in the same way, and a launcher often names one of them first"
+    advice = "give the whole output of every rank, with its standard error"
+    fault = fault.worded(help=advice, before=[doubt])
+    fault = replace(fault, culprits=(), certainty=Certainty.POSSIBLE, standing=Standing.VICTIM)
+    return with_missing_logs(job, fault, ranks_in(list(filter(symptom_of, victims))))
 
 
 def _has_failed(process: Process) -> bool:
@@ -127,7 +191,16 @@ def _time_of(process: Process) -> tuple[bool, float]:
 
 
 def symptom_of(process: Process) -> Symptom | None:
-    return catalog.symptom_in(ending_of(process).last_words or _aborted_in(process))
+    symptom = catalog.symptom_in(ending_of(process).last_words or _aborted_in(process))
+    return None if symptom is Symptom.CHILD_LOST else symptom
+
+
+def _lost_child(process: Process) -> bool:
+    return catalog.symptom_in(ending_of(process).last_words) is Symptom.CHILD_LOST
+
+
+def is_victim(job: Job, process: Process) -> bool:
+    return bool(symptom_of(process) or _logged_symptom(job, process))
 
 
 def _aborted_in(process: Process) -> str:
@@ -181,6 +254,8 @@ def _first_to_be_ended(failed: Sequence[Process]) -> set[int]:
 
 def _signature(process: Process) -> Hashable:
     crash, raised = ending_of(process).crash, ending_of(process).raised
+    if known := error_of(process):
+        return known[0].name
     if crash:
         # Where native frames are known, the Python above them is only whichever test was running.
         frame = faulting_frame(crash) or next(iter(crash.python), None)
@@ -218,7 +293,7 @@ def _without_origin(job: Job, victims: Sequence[Process]) -> Fault:
         ended = phrases.ending(victims[0].exit_status)
         code, headline = TOLD_TO_STOP, subject_of(complaining, ended)
         advice = "find out who ended the job: the scheduler's log is the place to start"
-    return Fault(
+    fault = Fault(
         code,
         Verdict.FAILURE,
         Words(headline, advice, facts, list(consequences(victims))),
@@ -229,6 +304,9 @@ def _without_origin(job: Job, victims: Sequence[Process]) -> Fault:
         waiting=ranks_in(victims),
         places=[place_of([process], frame) for process, frame in own if frame],
     )
+    if victims[0].was_watched or code not in (TIMED_OUT, PEER_LOST):
+        return fault
+    return with_missing_logs(job, fault, ranks_in(complaining))
 
 
 def _last_seen(others: Sequence[Process]) -> list[str]:

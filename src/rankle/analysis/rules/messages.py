@@ -10,11 +10,12 @@ from rankle.analysis.findings.codes import Code, Section
 from rankle.analysis.findings.fault import Fault, Note, Standing, Words
 from rankle.analysis.grouping import grouped
 from rankle.analysis.job.index import Job
+from rankle.analysis.rules.endings import is_fragment
 from rankle.knowledge import catalog
 from rankle.model.endings import Ending
 from rankle.model.escapes import Escape
 from rankle.model.events import Event
-from rankle.model.report import Certainty, Verdict
+from rankle.model.report import Blame, Certainty, Verdict
 from rankle.model.snapshot import Gap, GapKind, Process, Role, Seen
 from rankle.model.wording import listed, name_ranks
 
@@ -62,12 +63,17 @@ def quote(events: Sequence[Event]) -> str:
 class Weight(IntEnum):
     """Messages that state a fault are judged before those that show only its effects."""
 
+    MACHINE = auto()
     DISAGREEMENT = auto()
     FAULT = auto()
     SETUP = auto()
+    LOGGED_ERROR = auto()
+    STOPPED = auto()
+    SIGNALLED = auto()
     SUSPICION = auto()
     CONNECTION = auto()
     RENDEZVOUS = auto()
+    LOST = auto()
     LATENESS = auto()
     TIME_OUT = auto()
     UNKNOWN_ERROR = auto()
@@ -97,6 +103,8 @@ class Log:
     def __init__(self, job: Job, known: Sequence[Messages]) -> None:
         self.job, self.known = job, known
         self.faults: list[Fault] = []
+        self.weight = Weight.MACHINE
+        """That of the rule which is being asked."""
         self.remarks: list[Note | Gap] = []
         events = sorted(job.snapshot.events, key=lambda event: (event.source, event.line))
         self._events = grouped((event.kind, event) for event in events)
@@ -107,7 +115,7 @@ class Log:
     @property
     def is_explained(self) -> bool:
         """Whether a weightier message has given a cause."""
-        return any(each.standing is not Standing.LEAD for each in self.faults)
+        return any(each.standing < Standing.LEAD for each in self.faults)
 
     @property
     def world_size(self) -> int | None:
@@ -129,6 +137,8 @@ class Log:
         unranked = {number(event, "member") for event in events if event.rank is None}
         ranks = ranks_behind(events) | unranked
         ended = [p for p in self.job.snapshot.processes if p.ending and p.role is not Role.LAUNCHER]
+        if self.weight < Weight.LOST:
+            ended = [process for process in ended if not is_fragment(process)]
         is_all = not self.has_stacks and all(_follows(process, ranks, errors) for process in ended)
         return Standing.STATED if is_all else Standing.SYMPTOM
 
@@ -144,6 +154,7 @@ class Log:
         help: str,
         culprits: Iterable[int] = (),
         waiting: Iterable[int] = (),
+        blame: Blame | None = None,
     ) -> None:
         fault = Fault(
             code,
@@ -153,6 +164,7 @@ class Log:
             certainty=certainty,
             standing=standing,
             waiting=set(waiting),
+            blame=blame,
             escapes=(Escape.UNWATCHED,) if verdict is Verdict.DEADLOCK else (),
         )
         self.faults.append(fault)

@@ -21,7 +21,7 @@ from rankle.analysis.job.links import address_of
 from rankle.analysis.rules.absences import NODE_SILENT
 from rankle.analysis.rules.sinks import BLOCKED_ON_SOCKET
 from rankle.knowledge import catalog
-from rankle.model.report import Certainty, Verdict
+from rankle.model.report import Blame, Certainty, Verdict
 from rankle.model.snapshot import Link, Process
 from rankle.model.wording import listed, name_ranks
 
@@ -32,6 +32,7 @@ NETWORK_FAULT = Code(
     "Check links, routes, firewalls and MTUs between them.",
     "If the other end was not seen, its host may be down, or may be no part of the job.",
     traits=Trait.BLAMES_NETWORK,
+    blame=Blame.INFRASTRUCTURE,
 )
 
 LOST = 3

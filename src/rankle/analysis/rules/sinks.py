@@ -11,7 +11,7 @@ from rankle.analysis.job.actors import Actor
 from rankle.analysis.rules.divergence import branch_facts, fork_between
 from rankle.knowledge import catalog, cpython
 from rankle.knowledge.framework import any_at
-from rankle.model.report import Certainty, Verdict
+from rankle.model.report import Blame, Certainty, Verdict
 from rankle.model.snapshot import State
 from rankle.model.threads import Gil, WaitKind
 from rankle.model.wording import duration, ranks_do
@@ -47,7 +47,7 @@ NOBODY_TO_WAKE = Code(
     "Look for a thread or a child that died, or for a lost wake-up.",
     "A signal, or native code outside Rankle's knowledge, may end it.",
 )
-UNANSWERED_WAIT = NOBODY_TO_WAKE.also("unanswered-wait")
+UNANSWERED_WAIT = NOBODY_TO_WAKE.also("unanswered-wait", blame=Blame.UNKNOWN)
 RANK_BUSY = Code(
     "rank-busy",
     Section.LATE,
@@ -75,7 +75,7 @@ BLOCKED_ON_FILE_LOCK = BLOCKED_ON_FILE.also("blocked-on-file-lock")
 BLOCKED_ON_PIPE = BLOCKED_ON_FILE.also("blocked-on-pipe")
 BLOCKED_ON_SOCKET = BLOCKED_ON_FILE.also("blocked-on-socket")
 BLOCKED_ON_TERMINAL = BLOCKED_ON_FILE.also("blocked-on-terminal")
-UNINTERRUPTIBLE_SLEEP = BLOCKED_ON_FILE.also("uninterruptible-sleep")
+UNINTERRUPTIBLE_SLEEP = BLOCKED_ON_FILE.also("uninterruptible-sleep", blame=Blame.INFRASTRUCTURE)
 
 _RUNNING = (
     RANK_BUSY,

@@ -81,6 +81,8 @@ def runs_loop(thread: Thread) -> bool:
         return False
     first = own[-1]
     in_library = re.match(LIBRARY, glibc.library_name(first)) or _OWN_CODE.search(first.function)
+    # py-spy gives a function's file in place of its namespace.
+    in_library = in_library or re.search(r"horovod/common/operations\.cc$", first.file or "")
     return bool(in_library) and "epoll" not in thread.native[0].function
 
 

@@ -16,7 +16,8 @@ class MpirunReader(ExitReader):
         """For each writer, the rank that it last named, and on which line."""
 
     def _signalled(self, line: Line, match: re.Match[str]) -> None:
-        self.end(Origin(line.origin.source, int(match[1])), line.number, -int(match[2]))
+        speaker = self.end(Origin(line.origin.source, int(match[1])), line.number, -int(match[3]))
+        speaker.host = match[2] or ""
 
     def _name(self, line: Line, match: re.Match[str]) -> int:
         self._named[line.origin] = int(match[1] or match[2]), line.number
@@ -29,7 +30,10 @@ class MpirunReader(ExitReader):
             self.end(Origin(line.origin.source, rank), number, status)
 
     rules = (
-        (rf"process rank {ID} with PID.{{0,200}} exited on signal {ID}", _signalled),
+        (
+            rf"rank {ID} with PID(?: \d+ on node ([\w.-]+))?.{{0,200}} exited on signal {ID}",
+            _signalled,
+        ),
         (rf"Process name: (?:\[\[?[^\]]{{0,80}}\]?,)?{ID}\]?$|=\s+RANK {ID} PID", _name),
         (rf"^[\s=]*(?:Exit code|EXIT STATUS|KILLED BY (SIGNAL))\s*:\s+{STATUS}", _status),
     )

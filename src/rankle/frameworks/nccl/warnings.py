@@ -56,6 +56,9 @@ KERNEL_FAULT = (
 """CUDA's errors that a running kernel causes. Every later call of that process returns them."""
 
 _SIZES = r"(?P<sent>\d{1,18}) bytes instead of (?P<expected>\d{1,18})"
+_EFA = (
+    r"(?:.{0,300}?my host id: (?P<own>i-\w{1,30}))?(?:.{0,300}?peer host id: (?P<peer>i-\w{1,30}))?"
+)
 _COMPARE = (
     "compare across all ranks: the NCCL version (NCCL_DEBUG=VERSION); `env | grep ^NCCL_` and "
     "/etc/nccl.conf, above all NCCL_PROTO, NCCL_ALGO and NCCL_LL_THRESHOLD; and each "
@@ -246,6 +249,27 @@ WARNINGS = (
         "network-error",
         "look at `dmesg` and `ibstat` on that host",
         triggers=("async fatal event",),
+    ),
+    _suspect(
+        "efa-unreachable",
+        rf"NET/OFI .{{0,200}}?(?:handshake failed|unreachable remote|never received a resp){_EFA}",
+        "EFA traffic never got through to a peer",
+        "network-error",
+        "give the nodes one subnet, and a security group that is open to and from itself",
+        triggers=("completed with error",),
+    ),
+    _suspect(
+        "efa-unresponsive",
+        rf"NET/OFI .{{0,200}}?unresponsive (?:receiver|remote){_EFA}",
+        "an EFA peer stopped answering",
+        "network-error",
+        "check that the peer's process was still alive; if it was, check its instance",
+        "the fault is with the peer, not with the rank that reports it",
+    ),
+    _harmless(
+        "ib-port-down",
+        r"(?:(?P<port>\w{1,20}:\d{1,2}) )?got (?:non-fatal )?async (?:error )?event ?: ?port error",
+        "a port went down, which NCCL survives unless a transfer then fails",
     ),
     _harmless(
         "ib-event",

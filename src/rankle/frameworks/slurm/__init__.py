@@ -3,7 +3,15 @@
 from rankle.knowledge.framework import Framework, RankVariables, Scheduler
 
 FRAMEWORK = Framework(
-    schedulers=(Scheduler("slurm", "SLURM_JOB_ID", "SLURMD_NODENAME"),),
+    schedulers=(
+        Scheduler(
+            "slurm",
+            "SLURM_JOB_ID",
+            "SLURMD_NODENAME",
+            exclusion="sbatch --exclude={hosts}",
+            log_names=r"\bslurm[-_](\d{1,12}(?:_\d+)?)\.(?:out|err|log)\b",
+        ),
+    ),
     launchers=(r"slurmstepd:?",),
     job_variables=("SLURM_JOB_ID",),
     rank_variables=(

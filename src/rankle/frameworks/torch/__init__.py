@@ -174,7 +174,17 @@ FRAMEWORK = Framework(
         (Symptom.TIMED_OUT, r"Timed out after \d+ seconds waiting for clients|Socket Timeout"),
         (Symptom.PEER_LOST, r"DistNetworkError: (?:Connection reset by peer|Broken pipe)"),
         (Symptom.PEER_LOST, r"[Ff]ailed to recv, got 0 bytes"),
-        (Symptom.PEER_LOST, r"DataLoader worker \(pid.{1,40}\) (?:is killed|exited unexpectedly)"),
+        (Symptom.TIMED_OUT, r"RendezvousTimeoutError"),
+        (Symptom.PEER_LOST, r"Rendezvous(?:Connection|Closed)Error"),
+        (Symptom.PEER_LOST, r"CheckpointException ranks:|TCPStore server has shut down"),
+        (
+            Symptom.TOLD_TO_STOP,
+            r"DataLoader worker .{1,40} killed by signal: (?:Terminated|Hangup)",
+        ),
+        (
+            Symptom.CHILD_LOST,
+            r"DataLoader worker \(pid.{1,200}\) (?:is killed|exited unexpectedly)",
+        ),
         (Symptom.TOLD_TO_STOP, r"SignalException|^KeyboardInterrupt"),
         (Symptom.TOLD_TO_STOP, r"ChildFailedError|Process(?:Raised|Exited)Exception"),
     ),

@@ -115,10 +115,10 @@ class StackReader(TextReader):
 
 
 def deliver(dump: Dump, evidence: Evidence) -> None:
-    origin = dataclasses.replace(dump.origin, pid=dump.pid)
+    origin = dataclasses.replace(dump.origin, pid=dump.pid or dump.origin.pid)
     if dump.ranks:
         origins = [dataclasses.replace(origin, rank=rank) for rank in dump.ranks]
-    elif origin.rank is None and origin.local_rank is None and origin.task is None and not dump.pid:
+    elif (origin.rank, origin.local_rank, origin.task) == (None, None, None) and not origin.pid:
         origins = [dataclasses.replace(origin, tag=f"the process at line {dump.line}")]
     else:
         origins = [origin]
@@ -130,4 +130,4 @@ def deliver(dump: Dump, evidence: Evidence) -> None:
             add_thread(speaker, thread)
         if dump.crash:
             speaker.exit_status = -dump.crash.signal
-            add_ending(speaker, Ending(at=dump.line, crash=dump.crash))
+            add_ending(speaker, Ending(at=dump.line, crash=dump.crash, line=dump.line))

@@ -20,6 +20,7 @@ _THREAD = re.compile(
 _FRAME = re.compile(r"\s*#(\d{1,6})\s+(?:0x[0-9a-fA-F]+ in )?(\S.*)")
 _NOT_GDB = re.compile(r"\+0x[0-9a-f]+\)|from \S+\.py:\d|^\s*#\d+ (\d(?!x)|\[|building)")
 _LOOKS_LIKE_GDB = re.compile(r"0x[0-9a-fA-F]+ in | \(|\.\w{1,3}:\d+$")
+_CUT_FRAME = re.compile(r"\s*#\d+ +0x0000[0-9a-f]{12} in ")
 _LOCATION = re.compile(r" (?:at (\S+):(\d{1,9})|from (\S+))\s*$")
 _ARGUMENTS = re.compile(r" \((?:[\w#]+(?:@entry)?=|\.\.\.\)|\)\s*$)| \.\.\. ")
 _PYTHON_FRAME = re.compile(r'\s*File "(.+)", line (\d{1,9}), in (\S+)')
@@ -31,6 +32,7 @@ _LONGEST_FRAME = 32 << 10
 
 class GdbReader(StackReader):
     triggers = ("#0 ", "(lwp ", "received signal sig", "terminated with signal sig")
+    faint_triggers = (" 0x0000",)
 
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
@@ -98,7 +100,10 @@ class GdbReader(StackReader):
             else:
                 self.begin(current, Stack(-2 - len(current.stacks)))
         elif dump is None:
-            return 0
+            if not _CUT_FRAME.match(line.text):
+                return 0
+            current = self.dump_at(line)
+            self.begin(current, Stack(-2 - len(current.stacks)))
         self.dumps[line.origin].last_line = line.number
         self._unfinished[line.origin] = text
         return FOLLOW
@@ -121,7 +126,9 @@ class GdbReader(StackReader):
         aborting = next((s for s in dump.stacks if any_named(s.native[:8], _ABORTS)), None)
         if aborting or dump.crash:
             # In a core, gdb's thread 1 is the one that crashed, and need not be the main one.
-            crashed = aborting or next((s for s in dump.stacks if s.tid < 0 or s.is_main), None)
+            # gdb opens a core with frame 0 of that thread alone.
+            marked = (s for s in dump.stacks if s.tid < 0 or s.is_main)
+            crashed = aborting or max(marked, key=lambda s: len(s.native) > 1, default=None)
             crashed = crashed or next(iter(dump.stacks), None)
             dump.crash = _crash_in(crashed, dump.crash or Crash(signal.SIGABRT))
             for stack in dump.stacks:

@@ -14,11 +14,13 @@ _THREAD = re.compile(
     r'\s*Thread (0x[0-9A-Fa-f]{1,16}|\d{1,18}) \((idle|active|gil)([+\w]*)\)(?:: "(.*)")?'
 )
 _FRAME = re.compile(r"\s*(\S.{0,2000}?) \(([^\s()][^()]*?)(?::(\d{1,9}))?\)$")
+_BARE_FRAME = re.compile(r"\s*[\w<>.]+ \([^\s()]+\.py:\d+\)$")
 _VARIABLE = re.compile(r"\s*\w+: ")
 
 
 class PySpyReader(StackReader):
     triggers = ("python v", " (idle)", " (active", " (gil")
+    faint_triggers = (".py:",)
 
     def read(self, line: Line) -> int:
         if re.match(r"\s*Python v\d", line.text):
@@ -39,7 +41,14 @@ class PySpyReader(StackReader):
             return FOLLOW
         dump, current = self.open_stack(line)
         frame = _FRAME.match(line.text)
-        if not (dump and current and frame) or _VARIABLE.match(line.text):
+        if not frame or _VARIABLE.match(line.text):
+            return 0
+        is_fragment = current is None or (current.tid < 0 and _is_set_apart(line))
+        if is_fragment and _BARE_FRAME.match(line.text):
+            # A paste that has lost its headings. Each run of frames is another process's.
+            dump = self.dump_at(line, is_new=True)
+            self.begin(dump, current := Stack(-2, is_main=True))
+        if not (dump and current):
             return 0
         if re.search(r"[./<]", frame[2]) or frame[2].startswith("python"):
             _add(current, frame[1], frame[2], int(frame[3]) if frame[3] else None)
@@ -47,8 +56,14 @@ class PySpyReader(StackReader):
         return FOLLOW
 
     def complete(self, dump: Dump) -> None:
+        # One line of that shape may be anything.
+        dump.stacks = [s for s in dump.stacks if s.tid >= 0 or len(s.python) + len(s.native) > 1]
         for stack in dump.stacks:
             stack.is_main |= stack.tid == dump.pid
+
+
+def _is_set_apart(line: Line) -> bool:
+    return not any(_FRAME.match(above) for above in line.before(4000)[:1])
 
 
 def _add(stack: Stack, function: str, file: str, line: int | None) -> None:

@@ -21,6 +21,7 @@ from rankle.model.endings import Crash, Ending
 from rankle.model.errors import RankleError
 from rankle.model.snapshot import FORMAT_VERSION, Process, Role, Snapshot, State
 from rankle.model.threads import Raised
+from rankle.node_log import with_kernel_log
 from rankle.readers.python_traceback import tracebacks_in
 from rankle.watch.process.messages import Kind, Message, Tracebacks, read_tracebacks
 
@@ -266,4 +267,4 @@ class Deaths:
             else p
             for p in scene.processes
         ]
-        return replace(scene, processes=(*seen, *ended.values()))
+        return with_kernel_log(replace(scene, processes=(*seen, *ended.values())))

@@ -1,7 +1,7 @@
 """NCCL's own log. The number in its square brackets is a CUDA device, never a rank."""
 
 import re
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 
 from rankle.frameworks.nccl.readers.ranks import world_ranks
@@ -27,12 +27,14 @@ _INIT = pattern(
     rf"comm (?P<comm>0x\w{{1,16}}) rank (?P<member>{RANK}) nranks (?P<size>{RANK}) "
     r"cudaDev (?P<device>\d{1,4})(?P<rest>.{0,250}?)- Init (?P<stage>START|COMPLETE)"
 )
+_BUS = pattern(r"busId ([0-9a-f]{1,9})\b")
 _COMM_ID = pattern(r"commId (0x\w{1,16})")
 _CALL = pattern(
     r"\b(?P<operation>[A-Za-z]{1,20}): opCount (?P<step>[0-9a-f]{1,16}) sendbuff \S+ recvbuff \S+ "
     rf"(?:acc \S+ )?count (?P<elements>{NUMBER}) datatype (?P<dtype>\d{{1,3}}) op \d+ "
     rf"root (?P<root>-?{RANK}) comm (?P<comm>0x\w{{1,16}}) \[nranks=(?P<size>{RANK})\]"
 )
+_SKIMMED = re.compile(rb":(\d{1,9}):\d+ \[\d+\] NCCL INFO (\w+): opCount [^m]*mm (\w+)")
 _CALL_FIELDS = ("operation", "step", "elements", "dtype", "root")
 _CALLS_KEPT = 64
 _MOST_COMMUNICATORS = 20_000
@@ -45,6 +47,8 @@ class _Calls:
     size: str
     from_the_start: bool
     issued: int = 0
+    was_skimmed: bool = False
+    is_shared: bool = False
     step: int = -1
     """The last opCount, of a send or a receive too."""
     first_jump: int | None = None
@@ -54,15 +58,24 @@ class _Calls:
     )
 
 
+def _address(bus: int) -> str:
+    """As the kernel writes it."""
+    return f"{bus >> 20:04x}:{bus >> 12 & 0xFF:02x}:{bus >> 4 & 0xFF:02x}"
+
+
 class NcclReader(TextReader):
     triggers = (
         *("nccl warn", "nccl version", " set by environment to", "- init start", "- init complete"),
         *("bootstrap : using", "bootstrap: using", ": opcount ", "nccl attn", *_OWN_WORDS),
     )
+    bulk_trigger = ": opCount "
 
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
         self._calls: dict[tuple[Origin, str], _Calls] = {}
+        self._skimmed = Counter[tuple[int | None, str]]()
+        """By pid and communicator, the collectives that have only been counted."""
+        self._counted: dict[tuple[int | None, str], _Calls] = {}
         self._ids: dict[tuple[Origin, str], str] = {}
         self._origins: dict[tuple[Origin, str, str], Origin] = {}
 
@@ -84,6 +97,11 @@ class NcclReader(TextReader):
             wanted = max(wanted, self._read_piece(piece, origin, line.number, writer[3]))
         return wanted
 
+    def skim(self, block: bytes) -> None:
+        for (pid, operation, comm), count in Counter(_SKIMMED.findall(block)).items():
+            is_collective = operation not in (b"Send", b"Recv")
+            self._skimmed[int(pid), comm.decode()] += count * is_collective
+
     def _read_piece(self, text: str, origin: Origin, number: int, device: str | None) -> int:
         lowered = text.lower()
         if ": opcount " in lowered:
@@ -102,6 +120,7 @@ class NcclReader(TextReader):
         elif "using" in lowered and (interface := _INTERFACE.search(text)):
             fields = interface.groupdict() | {"host": origin.host}
             self.evidence.add_event("nccl.interface", origin, number, interface[0], **fields)
+            self.evidence.add_place(origin, address=interface["address"])
         elif _UNWINDING.search(text):
             self.evidence.add_event("nccl.unwound", origin, number, "")
         else:
@@ -122,6 +141,8 @@ class NcclReader(TextReader):
                 is_common = match[0].lower().startswith(_COMMON_WORDS)
                 if is_common and not any(fields.values()) and "nccl" not in lowered:
                     return 0
+                if own := fields.pop("own", None):
+                    self.evidence.add_place(origin, address=own)
                 fields |= {"name": name, "device": device}
                 self.evidence.add_event("nccl.warning", origin, number, words, **fields)
                 return 0
@@ -140,10 +161,13 @@ class NcclReader(TextReader):
         if not is_split:
             speaker = self.evidence.speaker(origin)
             world_ranks(self.evidence).claim(speaker, member, size, int(init["device"]))
+            bus = _BUS.search(init["rest"])
+            self.evidence.add_place(origin, pid=origin.pid, bus=bus and _address(int(bus[1], 16)))
         key, identity = (origin, init["comm"]), named[1] if named and not is_split else None
         if init["stage"].upper() == "COMPLETE":
             # A new communicator may have the address of one that was destroyed.
             self._calls.pop(key, None)
+            self._counted.pop((origin.pid, key[1]), None)
             if len(self._ids) < _MOST_COMMUNICATORS:
                 self._ids[key] = identity or ""
         kind = f"nccl.init-{init['stage'].lower()}"
@@ -158,6 +182,7 @@ class NcclReader(TextReader):
                 return
             is_first = key in self._ids or call["step"] == "0"
             calls = self._calls[key] = _Calls(call["size"], is_first)
+        self._catch_up(calls, origin.pid, call["comm"])
         step = int(call["step"], 16)
         if step > calls.step + 1 and calls.first_jump is None:
             calls.first_jump = calls.issued + 1
@@ -166,11 +191,22 @@ class NcclReader(TextReader):
             calls.issued += 1
             calls.latest.append((number, call.group(*_CALL_FIELDS)))
 
+    def _catch_up(self, calls: _Calls, pid: int | None, comm: str) -> None:
+        # Processes of two hosts may have both in common, and then the count is neither's.
+        if (other := self._counted.setdefault((pid, comm), calls)) is not calls:
+            calls.is_shared = other.is_shared = True
+        if (pid, comm) in self._skimmed:
+            calls.issued += self._skimmed.pop((pid, comm))
+            calls.latest.clear()
+            calls.was_skimmed = True
+
     def finish(self) -> None:
         kept = max(1, _MOST_COMMUNICATORS // max(1, len(self._calls)))
         for (origin, comm), calls in self._calls.items():
             self.evidence.speaker(origin)
-            if not (calls.from_the_start and calls.latest):
+            self._catch_up(calls, origin.pid, comm)
+            is_miscounted = calls.is_shared and any(c.was_skimmed for c in self._counted.values())
+            if is_miscounted or not (calls.from_the_start and calls.latest):
                 continue
             shared = {"comm": comm, "size": calls.size, "id": self._ids.get((origin, comm)) or None}
             add = self.evidence.add_event

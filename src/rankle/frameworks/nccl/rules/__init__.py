@@ -1,7 +1,7 @@
 """What NCCL's messages and communicators mean."""
 
 from rankle.analysis.rules.messages import Messages, Weight
-from rankle.frameworks.nccl.rules import calls, cuda_errors, ras, remarks, warnings
+from rankle.frameworks.nccl.rules import calls, cuda_errors, fabric, ras, remarks, warnings
 from rankle.frameworks.nccl.rules.communicators import faults, operations
 from rankle.frameworks.nccl.rules.cuda_errors import name_failures
 from rankle.frameworks.nccl.rules.roots import name_root
@@ -12,6 +12,7 @@ MESSAGES = Messages(
     rules=(
         (Weight.FAULT, warnings.stated_faults),
         (Weight.FAULT, cuda_errors.logged),
+        (Weight.FAULT, fabric.failed_transfers),
         (Weight.SETUP, remarks.interface),
         (Weight.SUSPICION, calls.mismatched_calls),
         (Weight.SUSPICION, ras.silent_processes),

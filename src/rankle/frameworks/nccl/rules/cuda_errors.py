@@ -14,7 +14,7 @@ from rankle.analysis.rules.messages import Log, quote, ranks_behind, writers
 from rankle.frameworks.nccl.rules.warnings import CUDA_ERROR
 from rankle.frameworks.nccl.warnings import KERNEL_FAULT
 from rankle.model.events import Event
-from rankle.model.report import Certainty, Verdict
+from rankle.model.report import Blame, Certainty, Verdict
 from rankle.model.snapshot import Process, Role
 from rankle.model.wording import name_ranks
 
@@ -146,7 +146,21 @@ def _of_the_first(
     if len(origins) > 1:
         facts.append("nothing here shows which of them raised first")
     fault = name_ending(job, list(map(_by_its_exception, origins)), following)
-    return fault.worded(help=advice, before=facts)
+    blame = _blame_for(_words(origins[0]))
+    if blame is Blame.UNKNOWN and not _assertions(job, ranks_in(origins), origins[0].source):
+        advice = (
+            f"look for an Xid in `dmesg` on that host, for a broken GPU does this too; {advice}"
+        )
+    else:
+        blame = Blame.CODE
+    return replace(fault.worded(help=advice, before=facts), blame=blame)
+
+
+def _blame_for(words: str) -> Blame:
+    is_vague = re.search(
+        r"unspecified launch failure|peer gpu memory|launch timed out", words, re.I
+    )
+    return Blame.UNKNOWN if is_vague else Blame.CODE
 
 
 def logged(log: Log) -> None:
@@ -169,4 +183,5 @@ def logged(log: Log) -> None:
         evidence=[quote(firsts), *facts],
         help=advice,
         culprits=ranks_behind(firsts),
+        blame=_blame_for(firsts[0].text),
     )

@@ -11,7 +11,7 @@ from rankle.analysis.rules.connections import WRONG_INTERFACE
 from rankle.analysis.rules.messages import Log, number, quote, ranks_behind
 from rankle.frameworks.nccl.warnings import BY_NAME, KERNEL_FAULT, SLICE_SIZES, Gravity, NcclWarning
 from rankle.model.events import Event
-from rankle.model.report import Certainty, Verdict
+from rankle.model.report import Blame, Certainty, Verdict
 
 NETWORK_ERROR = Code(
     "network-error",
@@ -19,6 +19,7 @@ NETWORK_ERROR = Code(
     "A transfer of NCCL's failed.",
     "Check the adapter and the link of both hosts.",
     "A peer that has exited gives the same errors.",
+    blame=Blame.INFRASTRUCTURE,
 )
 VERSION_MISMATCH = Code(
     "version-mismatch",
@@ -40,6 +41,7 @@ SHARED_MEMORY_FULL = Code(
     Section.SETUP,
     "NCCL could not get its segment in `/dev/shm`.",
     "Enlarge it: `--shm-size`, or `--ipc=host`.",
+    blame=Blame.RESOURCES,
 )
 SHARED_MEMORY_FAILED = SHARED_MEMORY_FULL.also("shared-memory-failed")
 CUDA_ERROR = Code(
@@ -48,6 +50,7 @@ CUDA_ERROR = Code(
     "A CUDA call failed inside NCCL, or a warning that Rankle does not know ended a call.",
     "Start from that message, with `NCCL_DEBUG=INFO`.",
     "CUDA reports an earlier kernel's fault at whichever call comes next.",
+    blame=Blame.UNKNOWN,
 )
 NCCL_ERROR = CUDA_ERROR.also("nccl-error")
 

@@ -11,10 +11,14 @@ from rankle.readers.python_traceback import TracebackParser
 from rankle.readers.reader import Line
 
 TRACEBACK_FIELD = "traceback :"
+_HOST = re.compile(r"\bhost +: ([\w.-]{1,200})$")
 
 
 class LauncherReader(ExitReader):
-    triggers = ("local_rank: ", "terminated with ")
+    triggers = (
+        *("local_rank: ", "terminated with ", " closing signal ", " death signal"),
+        *("setting omp_num_threads environment", "will restart worker group"),
+    )
 
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
@@ -28,25 +32,50 @@ class LauncherReader(ExitReader):
         if not ((parser.inside or TRACEBACK_FIELD in line.text) and parser.feed(line.text)):
             return 0
         if parser.found and not parser.inside:
-            add_ending(self.evidence.speaker(whose), Ending(at=number, raised=parser.found[-1]))
+            add_ending(
+                self.evidence.speaker(whose),
+                Ending(at=number, line=number, raised=parser.found[-1]),
+            )
         return BLOCK_LINES
 
     def _failed(self, line: Line, match: re.Match[str]) -> None:
         self.evidence.launchers.add(line.origin.source)
         origin = dataclasses.replace(line.origin, rank=None, local_rank=int(match[2]))
-        self.end(origin, line.number, int(match[1])).pid = int(match[3])
+        speaker = self.end(origin, line.number, int(match[1]))
+        speaker.pid, speaker.is_hearsay = int(match[3]), int(match[1]) in (1, -signal.SIGABRT)
+        self.evidence.runs.note_end(line.origin.source, line.number)
+
+    def _closing(self, line: Line, match: re.Match[str]) -> None:
+        self.evidence.add_place(Origin(line.origin.source), pid=match[1])
+
+    def _signalled(self, line: Line, match: re.Match[str]) -> None:
+        number = int(match[1]) if match[1] else getattr(signal, match[2], signal.SIGTERM)
+        origin = Origin(line.origin.source, tag="torchrun")
+        self.evidence.add_event("torch.signal", origin, line.number, match[0], number=int(number))
+
+    def _started(self, line: Line, match: re.Match[str]) -> None:
+        self.evidence.runs.begin_again(line.origin.source)
 
     def _block(self, line: Line, match: re.Match[str]) -> int:
         self.evidence.launchers.add(line.origin.source)
         origin = dataclasses.replace(line.origin, rank=int(match[1]), local_rank=int(match[2]))
         self.evidence.link(origin, int(match[1]))
         self._blocks[line.origin] = origin, line.number, TracebackParser()
+        hosts = (_HOST.search(above) for above in line.before(1500)[:4])
+        if host := next((each[1] for each in hosts if each), None):
+            # A node's ranks are numbered in a row, so the lower ones are there too.
+            for rank in range(max(int(match[1]) - min(int(match[2]), 64), 0), int(match[1]) + 1):
+                own = dataclasses.replace(origin, rank=rank, local_rank=None)
+                self.evidence.add_place(dataclasses.replace(own, host=host))
         return BLOCK_LINES
 
     def _status(self, line: Line, match: re.Match[str]) -> int:
         whose, number, _ = self._blocks.get(line.origin, (None, 0, None))
         if whose and line.number - number <= BLOCK_LINES:
-            self.end(whose, number, int(match[1]))
+            speaker = self.end(whose, number, int(match[1]))
+            if match[2] and whose.rank is not None:
+                speaker.pid = int(match[2])
+                self.evidence.runs.note_pid(whose.source, whose.rank, speaker.pid)
         return BLOCK_LINES
 
     def _spawned(self, line: Line, match: re.Match[str]) -> None:
@@ -57,6 +86,9 @@ class LauncherReader(ExitReader):
     rules = (
         (rf"failed \(exitcode: {STATUS}\) local_rank: {ID} \(pid: {ID}", _failed),
         (rf"^\s*rank\s*: {ID} \(local_rank: {ID}\)", _block),
-        (rf"^[\s=]*exitcode\s*:\s+{STATUS}", _status),
+        (rf"^[\s=]*exitcode\s*:\s+{STATUS}(?: \(pid: {ID}\))?", _status),
+        (rf"Sending process {ID} closing signal", _closing),
+        (r"Received (?:(\d{1,2})|(?:Signals\.)?(SIG[A-Z]{2,6})) death signal", _signalled),
+        (r"Setting OMP_NUM_THREADS environment variable|will restart worker group", _started),
         (rf"process {ID} terminated with (?:signal (SIG\w+)|exit code {ID})", _spawned),
     )

@@ -39,6 +39,12 @@ class TorchReader(MessageReader):
             r"\((?P<host>[^,()]{1,100}), (?P<port>\d{1,5})\)",
         ),
         message(
+            "torch.unresolved",
+            "cannot be retrieved (gai error",
+            r"network addresses of \((?P<host>[^,()]{1,200}), \d{1,5}\) cannot be retrieved "
+            r"\(gai error: -[23] ",
+        ),
+        message(
             "torch.port-taken",
             "server socket has failed to listen",
             r"server socket has failed to listen on any.{0,400}?(?:already in use|EADDRINUSE)",

@@ -17,6 +17,7 @@ MESSAGES = Messages(
     rules=(
         (Weight.DISAGREEMENT, fingerprints.fingerprints),
         (Weight.SETUP, startup.port),
+        (Weight.SIGNALLED, startup.signalled),
         (Weight.RENDEZVOUS, startup.store),
         (Weight.RENDEZVOUS, startup.missing_ranks),
         (Weight.LATENESS, other_timeouts.monitored_barrier),

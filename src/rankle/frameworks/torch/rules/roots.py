@@ -14,7 +14,7 @@ from rankle.analysis.rules.sinks import subject, while_others_wait
 from rankle.frameworks import torch
 from rankle.frameworks.torch import parallel
 from rankle.knowledge.framework import any_at
-from rankle.model.report import Certainty, Verdict
+from rankle.model.report import Blame, Certainty, Verdict
 from rankle.model.wording import listed, ranks_do
 
 MICROBATCH_MISMATCH = Code(
@@ -30,6 +30,7 @@ GROUP_DESTROYED = Code(
     "A rank has destroyed its process group, in which others still wait.",
     "Give every rank the same number of steps.",
     "Once the call has returned, it is inferred from the rank having no group left.",
+    blame=Blame.CODE,
 )
 BUILD_LOCK = Code(
     "build-lock",
@@ -45,6 +46,7 @@ NODES_MISSING = Code(
     "torchrun waits for nodes that have not joined.",
     "Start it on as many nodes as `--nnodes` says.",
     "The others may be late.",
+    blame=Blame.CONFIGURATION,
 )
 
 

@@ -1,13 +1,17 @@
-"""Jobs that never got going: the rendezvous, and extensions' build locks."""
+"""Starting and stopping: the rendezvous, extensions' build locks, and signals to torchrun."""
 
+import signal
+
+from rankle.analysis.findings import phrases
 from rankle.analysis.findings.codes import Code, Section
-from rankle.analysis.findings.fault import Standing
+from rankle.analysis.findings.fault import Standing, Words
 from rankle.analysis.rules.absences import RANK_NEVER_LAUNCHED
-from rankle.analysis.rules.connections import unreachable
+from rankle.analysis.rules.connections import PEER_UNREACHABLE, unreachable
 from rankle.analysis.rules.failures import PEER_LOST, TIMED_OUT
 from rankle.analysis.rules.messages import LARGEST_LOGGED_WORLD, Log, number, quote, ranks_behind
+from rankle.analysis.rules.outside import stopped
 from rankle.frameworks.torch.rules.roots import BUILD_LOCK
-from rankle.model.report import Certainty, Verdict
+from rankle.model.report import Blame, Certainty, Verdict
 from rankle.model.wording import name_ranks, ranks_do
 
 PORT_IN_USE = Code(
@@ -35,7 +39,42 @@ def port(log: Log) -> None:
         )
 
 
+def _unresolved(log: Log) -> bool:
+    """The warning alone is harmless: IPv4 is tried next."""
+    failed = {each.fields.get("host") for each in log["torch.store-unreachable"]}
+    events = [each for each in log["torch.unresolved"] if each.fields["host"] in failed]
+    if events and not log.is_explained:
+        log.find(
+            Verdict.FAILURE,
+            log.standing([*events, *log["torch.store-unreachable"]]),
+            PEER_UNREACHABLE,
+            f"a node cannot resolve the rendezvous host's name, {events[0].fields['host']}",
+            certainty=Certainty.LIKELY,
+            evidence=[quote(events), quote(log["torch.store-unreachable"])],
+            help="give an address instead, or mend DNS or /etc/hosts; `getent hosts NAME` tests it",
+        )
+    return bool(events)
+
+
+def signalled(log: Log) -> None:
+    """A scheduler that gives its reason has been asked already."""
+    for event in log["torch.signal"][:1]:
+        sent = number(event, "number") or signal.SIGTERM
+        headline = (
+            f"torchrun received {phrases.signal_name(sent)} from outside, and ended its ranks"
+        )
+        advice, blame = "find out who sent it: a scheduler, a script or a person", Blame.UNKNOWN
+        if sent == signal.SIGHUP:
+            advice = (
+                "its terminal closed, and `nohup` does not help: use tmux, setsid or a scheduler"
+            )
+            blame = Blame.CONFIGURATION
+        stopped(log, log["torch.signal"], Words(headline, advice), blame)
+
+
 def store(log: Log) -> None:
+    if _unresolved(log):
+        return
     advice = "check MASTER_ADDR and MASTER_PORT, and that rank 0's host started and can be reached"
     what = "the rendezvous store was not reached"
     unreachable(log, log["torch.store-unreachable"], what, advice)

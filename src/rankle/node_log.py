@@ -1,0 +1,29 @@
+"""Adds to a live snapshot what this node's kernel has said since the job began."""
+
+import contextlib
+import time
+
+import psutil
+from msgspec.structs import replace
+
+from rankle.collect.linux.kernel_log import complaints
+from rankle.model.snapshot import Snapshot
+
+_BEFORE_AN_END = 120.0
+"""How far back is looked when no process is left to give the job's age."""
+
+
+def with_kernel_log(snapshot: Snapshot) -> Snapshot:
+    ages = []
+    for process in snapshot.processes:
+        with contextlib.suppress(psutil.Error, ValueError):
+            ages.append(time.time() - psutil.Process(process.pid).create_time())
+    if not (lines := complaints(max(ages, default=_BEFORE_AN_END * snapshot.has_endings))):
+        return snapshot
+    # Most kernels have said nothing, and the readers take a while to load.
+    from rankle.readers.sources import events_in
+
+    host = next((each.host for each in snapshot.processes), "")
+    said = events_in("\n".join(lines) + "\n", "dmesg")
+    events = (replace(each, host=host) for each in said if "afterwards" in each.fields)
+    return replace(snapshot, events=(*snapshot.events, *events))
