@@ -12,8 +12,10 @@ from rankle.model.threads import Raised, Thread
 from rankle.readers import python_traceback as tracebacks
 from rankle.readers.evidence import Evidence, Origin, add_ending, add_thread
 from rankle.readers.prefixes import labelled_ranks
+from rankle.readers.progress import ENOUGH_STEPS, is_step
 from rankle.readers.python_traceback import HEADER, TracebackParser
 from rankle.readers.reader import Line, TextReader, from_frameworks
+from rankle.readers.unwrapping.times import time_in
 
 # A native library's warning, such as `NCCL WARN`, is no introduction to a Python traceback.
 _NOT_FATAL = re.compile(
@@ -21,8 +23,7 @@ _NOT_FATAL = re.compile(
 )
 _LAST_WORDS = re.compile(r"\[rank(\d{1,7})\]: ?")
 """PyTorch's hook for uncaught exceptions puts this before each line."""
-_PROGRESS = re.compile(r"(?i)\b(?:step|iter(?:ation)?|epoch|batch)s?\W{1,3}\d|\bloss\W{1,4}\d")
-_ENOUGH_PROGRESS = 3
+_OWN_RANK = re.compile(r"Rank (\d{1,7})[:,] ")
 _FOLLOW = 60
 _MESSAGE_LINES = 12
 _MOST_TRACEBACKS = 5000
@@ -53,6 +54,7 @@ class _Start:
     """Python ignores these; but an interrupt there shows where the process was stuck."""
     is_interrupt: bool = False
     has_heading: bool = True
+    follows_warning: bool = False
     progress: int = 0
     """How many lines after it show the job going on."""
 
@@ -76,6 +78,8 @@ class TracebackReader(TextReader):
         super().__init__(evidence)
         self._writers: dict[Origin, _Writer] = {}
         self._latest: _Start | None = None
+        self._heading = _Writer()
+        """The last to print a heading."""
 
     def read(self, line: Line) -> int:
         # Ranks that fail together write into each other's lines.
@@ -105,6 +109,7 @@ class TracebackReader(TextReader):
                     return self._read(dataclasses.replace(line, origin=origin))
             if not parser.continues(text):
                 self._begin(line, writer)
+            self._heading = writer
         elif writer.is_quoted:
             writer.is_quoted = not tracebacks.exception_in(text.strip())
             return _FOLLOW * writer.is_quoted
@@ -118,15 +123,21 @@ class TracebackReader(TextReader):
         if tracebacks.is_bare_exception(text):
             self._writers[key] = writer
             self._bare(line, writer)
-        elif self._latest and not parser.inside and _PROGRESS.search(text):
+            return _FOLLOW
+        if self._latest and not parser.inside and is_step(text):
             self._latest.progress += 1
         return 0
 
     def _has_restarted(self, line: Line, writer: _Writer) -> bool:
-        """Whether a rank raises again, after its launcher has said that it was gone."""
-        has_ended = writer.starts and writer.starts[-1].is_final and writer.parser.found
-        is_again = has_ended and _is_final(line) and not writer.parser.continues(line.text)
-        return bool(is_again) and writer.last_line < self.evidence.runs.ended_at(line.origin.source)
+        """Whether a rank raises again after its launcher has ended, or the job went on since."""
+        runs, source = self.evidence.runs, line.origin.source
+        if not (ended_at := runs.ended_at(source)) or writer.parser.continues(line.text):
+            return False
+        has_raised = writer.starts and writer.starts[-1].is_final and writer.parser.found
+        if has_raised and _is_final(line) and writer.last_line < ended_at:
+            return True
+        steps = filter(is_step, line.before(4000)[: line.number - ended_at - 1])
+        return sum(runs.is_long_after_end(source, time_in(each)) for each in steps) >= ENOUGH_STEPS
 
     def _begin(self, line: Line, writer: _Writer) -> _Start:
         found = writer.parser.found
@@ -138,7 +149,14 @@ class TracebackReader(TextReader):
 
     def _begin_headless(self, line: Line, writer: _Writer) -> None:
         """Frames right after an exception are those of the other process that it came from."""
-        found = writer.parser.found
+        found, other = writer.parser.found, self._heading
+        is_open = other.parser.inside and not other.parser.frames and other.starts
+        if is_open and line.number - other.last_line <= 2 and not _is_one_process(line.origin):
+            # A logger has put its prefix before the first line alone.
+            other.parser.abandon()
+            writer.starts[len(found) :] = [other.starts.pop()]
+            writer.parser.feed(HEADER)
+            return
         is_near = bool(found) and line.number - writer.last_line <= 2
         relay = _named_in("TRACEBACK_RELAYS", found[-1].message, line.origin) if is_near else None
         if relay:
@@ -188,9 +206,14 @@ class TracebackReader(TextReader):
         is_interrupt = raised.type == "KeyboardInterrupt"
         if start.in_finalizer and not is_interrupt:
             return
-        is_uncaught = start.is_final or cpython.is_from_the_top(raised.frames)
+        # Steps that were held in a buffer come out after an uncaught exception, too.
+        went_on = start.progress >= ENOUGH_STEPS and not cpython.is_from_the_top(raised.frames)
+        was_caught = went_on and not is_interrupt and (start.follows_warning or not start.is_final)
+        is_final, own = start.is_final and not went_on, _OWN_RANK.match(raised.message)
         for origin in start.owners:
-            if start.progress >= _ENOUGH_PROGRESS and not (is_uncaught or is_interrupt):
+            if own and origin.rank is None and not tracebacks.is_symptom(raised):
+                origin = dataclasses.replace(origin, rank=int(own[1]))
+            if was_caught:
                 words = f"{raised.type}: {raised.message}"
                 self.evidence.add_event("survived", origin, start.line, words, type=raised.type)
                 continue
@@ -207,7 +230,7 @@ class TracebackReader(TextReader):
                     add_thread(speaker, Thread(-2, python=raised.frames))
             elif not (speaker.ending and speaker.ending.raised):
                 where: dict[str, Any] = {"at": start.line, "line": start.line, "when": start.when}
-                add_ending(speaker, Ending(raised=raised, is_final=start.is_final, **where))
+                add_ending(speaker, Ending(raised=raised, is_final=is_final, **where))
 
 
 def _key(origin: Origin) -> Origin:
@@ -236,7 +259,8 @@ def _start_at(line: Line, writer: _Writer) -> _Start:
     introduction = line.raw.partition(HEADER)[0] + "".join(above[:1])
     start = _Start(line.number, line.when, [], _is_final(line), is_interrupt="^C" in introduction)
     start.in_finalizer = "__del__" in introduction and not start.is_final
-    if start.in_finalizer or start.is_final or not _NOT_FATAL.search(introduction):
+    start.follows_warning = _NOT_FATAL.search(introduction) is not None
+    if start.in_finalizer or start.is_final or not start.follows_warning:
         start.owners = _owners(line, above)
     return start
 

@@ -39,6 +39,7 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 _IN_NAME = re.compile(rf"{_RANKS}({_NUMBER})(?!\d)", re.IGNORECASE)
+_TASK_IN_NAME = re.compile(r"(?<![a-z])task[_-]?(\d{1,5})(?!\d)")
 _LOG_LINE = re.compile(
     r"(?i:\b(step|epoch|loss|iter\w*)\b)|\b(INFO|WARN\w*|DEBUG|ERROR)\b|^\[?[IWE]\d{3}"
 )
@@ -108,7 +109,8 @@ def _note(fields: dict[str, str], changes: dict[str, int | str]) -> None:
 
 
 def origin_of(source: str) -> Origin:
-    return Origin(source, rank_in_name(source))
+    task = _TASK_IN_NAME.search(source.rpartition("/")[2])
+    return Origin(source, rank_in_name(source), task=int(task[1]) if task else None)
 
 
 def rank_in_name(path: str) -> int | None:

@@ -1,4 +1,4 @@
-"""Progress bars near a time-out, which can show that somebody was still working."""
+"""Lines which show that somebody was still working: progress bars, steps and measurements."""
 
 import re
 
@@ -13,6 +13,16 @@ _BAR = re.compile(
     re.ASCII,
 )
 _LINES_ABOVE = 40
+_STEP = re.compile(
+    r"(?i)\b(?:step|iter(?:ation)?|epoch|batch|update)s?\W{1,3}\d|\bloss\W{1,4}\d|\w=\d+\.\d+(?:\s|$)"
+)
+_TROUBLE = re.compile(r"(?i)error|exception|fail|time.?out|timed out|signal")
+ENOUGH_STEPS = 3
+"""So many after an error show that the job went on."""
+
+
+def is_step(text: str) -> bool:
+    return bool(_STEP.search(text, 0, 400)) and not _TROUBLE.search(text, 0, 400)
 
 
 def note_bars(line: Line, evidence: Evidence) -> None:

@@ -61,6 +61,9 @@ class TracebackParser:
         self._frames, self._is_headless, self._stray_lines = [], True, 0
         self._chained |= is_chained and bool(self.found)
 
+    def abandon(self) -> None:
+        self._frames = None
+
     def feed(self, line: str) -> bool:
         """Whether the line was part of a traceback."""
         chains = bool(CHAINS.search(line))

@@ -11,6 +11,7 @@ from rankle.model.times import seconds_between
 
 _LONGEST_SILENCE = 4 * 3600
 """One rank's log may begin as long after another's has ended as a generous time-out."""
+_SHORTEST_RESTART = 60
 _MOST_RUNS = 1000
 
 
@@ -25,6 +26,7 @@ class _Facts:
     pids: dict[int, int] = field(default_factory=dict)
     """By global rank, as a launcher reports them."""
     launcher_ended_at: int = 0
+    end_time: str = ""
 
     def contradicts(self, other: "_Facts") -> bool:
         if self.number != other.number or (self.id and other.id and self.id != other.id):
@@ -70,9 +72,13 @@ class Runs:
     def note_pid(self, source: str, rank: int, pid: int) -> None:
         self._of(source).pids[rank] = pid
 
-    def note_end(self, source: str, line: int) -> None:
+    def note_end(self, source: str, line: int, when: str) -> None:
         """A launcher has said that its ranks are gone."""
-        self._of(source).launcher_ended_at = line
+        facts = self._of(source)
+        facts.launcher_ended_at, facts.end_time = line, when or facts.end_time
+
+    def is_long_after_end(self, source: str, when: str) -> bool:
+        return (seconds_between(self._of(source).end_time, when) or 0) > _SHORTEST_RESTART
 
     def ended_at(self, source: str) -> int:
         return self._of(source).launcher_ended_at

@@ -24,6 +24,7 @@ from rankle.readers.exits import RuntimeExitReader
 from rankle.readers.files.decoding import as_utf8
 from rankle.readers.files.pickles import is_pickle, load_plain
 from rankle.readers.files.unpacking import MOST_FILES, Content, Unpacker, whole
+from rankle.readers.introductions import IntroductionReader
 from rankle.readers.many_pickles import read_many
 from rankle.readers.prefixes import rank_in_name
 from rankle.readers.reader import BadInput
@@ -65,7 +66,8 @@ def events_in(text: str, source: str) -> tuple[Event, ...]:
 @cache
 def _scanner() -> Scanner:
     stacks = GdbReader, PySpyReader, PystackReader, FaulthandlerReader
-    return Scanner((*stacks, TracebackReader, RuntimeExitReader, error_line_reader()))
+    endings = TracebackReader, RuntimeExitReader, error_line_reader()
+    return Scanner((*stacks, *endings, IntroductionReader))
 
 
 class _Sources:

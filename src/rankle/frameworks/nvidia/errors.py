@@ -11,6 +11,7 @@ ERRORS = (
         "ECC",
         ("uncorrectable ecc error", "cuda_error_ecc_uncorrectable", "cudaerroreccuncorrectable"),
         Meaning("has met an uncorrectable ECC error in GPU memory", Blame.HARDWARE, _RUN_ELSEWHERE),
+        r"error encountered|cuda_?error_?ecc",
     ),
     KnownError(
         "NVLink",
@@ -21,6 +22,7 @@ ERRORS = (
             _RUN_ELSEWHERE,
             facts=["the error names no link or GPU, and may strike every rank of the node"],
         ),
+        r"error detected|cuda_error",
     ),
     KnownError(
         "GPU lost",

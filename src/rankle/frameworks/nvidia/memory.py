@@ -67,6 +67,8 @@ def _numbers(words: str) -> _Numbers | None:
 def out_of_memory(words: str, pids: Collection[int]) -> Meaning:
     if (n := _numbers(words)) is None:
         advice = f"{_LESS}; `nvidia-smi` shows whether another process holds memory there"
+        if "TPU" in words:
+            return Meaning(_PHRASE.replace("GPU", "TPU"), Blame.RESOURCES, _LESS)
         return Meaning(_PHRASE, Blame.RESOURCES, advice)
     device = [f"GPU {gpu[1]}"] if (gpu := re.search(r"\bGPU (\d+)", words)) else []
     facts = [

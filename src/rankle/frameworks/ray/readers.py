@@ -6,7 +6,7 @@ from rankle.readers.evidence import Origin
 from rankle.readers.messages import RANK, MessageReader, message
 from rankle.readers.reader import Line
 
-_IP = r"[\w.:]{1,60}"
+_IP = r"[\w.:\[\]]{1,60}"
 _PID = r"(?P<pid>\d{1,9})"
 
 

@@ -38,15 +38,14 @@ class SlurmReader(ExitReader):
         status = -SIGNALS[match[3]] if match[3] else int(match[4])
         for task in expand_ranks(match[2]):
             self.end(Origin(line.origin.source, task=task), line.number, int(status)).host = host
-        self.evidence.runs.note_end(line.origin.source, line.number)
+        self.evidence.runs.note_end(line.origin.source, line.number, line.when)
 
     def _cancelled(self, line: Line, match: re.Match[str]) -> None:
         origin = Origin(line.origin.source, tag="the launcher")
         self.end(origin, line.number, -signal.SIGTERM).role = Role.LAUNCHER
         self.evidence.runs.identify(line.origin.source, match[1])
         self._tell("slurm.cancelled", line, why=match[2] or "")
-        if match[2] in ("JOB REQUEUE", "PREEMPTION", "NODE FAILURE"):
-            self.evidence.runs.note_end(line.origin.source, line.number)
+        self.evidence.runs.note_end(line.origin.source, line.number, line.when)
 
     def _out_of_memory(self, line: Line, match: re.Match[str]) -> None:
         self.evidence.out_of_memory.add(line.origin.source)

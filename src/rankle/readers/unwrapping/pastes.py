@@ -16,7 +16,7 @@ _BEGINS = re.compile(
     r"|\S+:\d+:\d+ |s\w+: error|Thread |During handling|The above )"
 )
 _MESSAGE = re.compile(r'Error\b|\berror: |\bWARN |File( "|$)|\[?[WE]\d{3,4} \d\d:|NVRM: ')
-_ERROR = re.compile(r"(?:^|[\s:])[\w.]*(?:Error|Exception): \S")
+_ERROR = re.compile(r"(?:Error: |Exception: |\bfailed\b|Warning: ).*[^:\s]\s*$")
 _ESCAPED = re.compile(r"\\n|#012")
 _ESCAPED_TRACEBACK = re.compile(r'(?:\\n|#012)(?:\[rank\d+\]: )?  File \\?"')
 _SAMPLED = 200
@@ -106,10 +106,11 @@ def _first_word(line: str) -> str:
 def _with_continuations(lines: list[str]) -> list[str]:
     """People indent the rest of a message that they have broken by hand."""
     breaks: set[int] = set()
+    sources = {source for frame, source in pairwise(lines) if 'File "' in frame}
     for number, (line, rest) in enumerate(pairwise(lines), 1):
-        is_message = number - 1 in breaks or (not line[:1].isspace() and _ERROR.search(line))
+        is_message = number - 1 in breaks or (not line[:1].isspace() and _ERROR.search(line[-600:]))
         is_rest = rest.startswith("  ") and rest.strip() and "%|" not in rest
-        is_rest = is_rest and not _BEGINS.match(rest)
+        is_rest = is_rest and not _BEGINS.match(rest) and rest not in sources
         if (
             is_message
             and is_rest

@@ -53,6 +53,12 @@ CUDA_ERROR = Code(
     blame=Blame.UNKNOWN,
 )
 NCCL_ERROR = CUDA_ERROR.also("nccl-error")
+_BLAMES = (
+    ("device-side assert", Blame.CODE),
+    ("illegal memory access", Blame.CODE),
+    ("out of memory", Blame.RESOURCES),
+    ("ibv_reg_mr", Blame.CONFIGURATION),
+)
 
 
 def warnings(log: Log, gravity: Gravity) -> dict[NcclWarning, list[Event]]:
@@ -120,6 +126,7 @@ def _report(
         evidence=facts,
         help=warning.help,
         culprits=culprits,
+        blame=next((blame for words, blame in _BLAMES if words in first.text.lower()), None),
     )
 
 

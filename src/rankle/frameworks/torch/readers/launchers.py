@@ -43,7 +43,7 @@ class LauncherReader(ExitReader):
         origin = dataclasses.replace(line.origin, rank=None, local_rank=int(match[2]))
         speaker = self.end(origin, line.number, int(match[1]))
         speaker.pid, speaker.is_hearsay = int(match[3]), int(match[1]) in (1, -signal.SIGABRT)
-        self.evidence.runs.note_end(line.origin.source, line.number)
+        self.evidence.runs.note_end(line.origin.source, line.number, line.when)
 
     def _closing(self, line: Line, match: re.Match[str]) -> None:
         self.evidence.add_place(Origin(line.origin.source), pid=match[1])

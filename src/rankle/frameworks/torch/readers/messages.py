@@ -45,6 +45,17 @@ class TorchReader(MessageReader):
             r"\(gai error: -[23] ",
         ),
         message(
+            "torch.store-unreachable",
+            "failed to connect to any network address",
+            r"failed to connect to any network address of \((?P<host>[^,()]{1,100}), ",
+        ),
+        message("torch.no-listener", "failed to listen on any local", once=True),
+        message(
+            "torch.bind-failed",
+            "server socket has failed to bind",
+            r"server socket has failed to bind.{0,100}?already in use",
+        ),
+        message(
             "torch.port-taken",
             "server socket has failed to listen",
             r"server socket has failed to listen on any.{0,400}?(?:already in use|EADDRINUSE)",

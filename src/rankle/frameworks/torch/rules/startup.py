@@ -12,6 +12,7 @@ from rankle.analysis.rules.messages import LARGEST_LOGGED_WORLD, Log, number, qu
 from rankle.analysis.rules.outside import stopped
 from rankle.frameworks.torch.rules.roots import BUILD_LOCK
 from rankle.model.report import Blame, Certainty, Verdict
+from rankle.model.threads import CallKind
 from rankle.model.wording import name_ranks, ranks_do
 
 PORT_IN_USE = Code(
@@ -28,7 +29,7 @@ _LAUNCH = (
 
 
 def port(log: Log) -> None:
-    if events := log["torch.port-taken"]:
+    if events := log["torch.port-taken"] or (log["torch.no-listener"] and log["torch.bind-failed"]):
         log.find(
             Verdict.FAILURE,
             log.standing(events),
@@ -42,7 +43,10 @@ def port(log: Log) -> None:
 def _unresolved(log: Log) -> bool:
     """The warning alone is harmless: IPv4 is tried next."""
     failed = {each.fields.get("host") for each in log["torch.store-unreachable"]}
-    events = [each for each in log["torch.unresolved"] if each.fields["host"] in failed]
+    warned, calls = log["torch.unresolved"], (call for _, _, call in log.job.waiters)
+    unranked = (actor.blocked_call for actor in log.job.leads if actor.blocked_call)
+    is_waiting = any(call.kind is CallKind.RENDEZVOUS for call in (*calls, *unranked))
+    events = [each for each in warned if each.fields["host"] in failed or is_waiting]
     if events and not log.is_explained:
         log.find(
             Verdict.FAILURE,
@@ -50,7 +54,7 @@ def _unresolved(log: Log) -> bool:
             PEER_UNREACHABLE,
             f"a node cannot resolve the rendezvous host's name, {events[0].fields['host']}",
             certainty=Certainty.LIKELY,
-            evidence=[quote(events), quote(log["torch.store-unreachable"])],
+            evidence=[quote(events), quote(log["torch.store-unreachable"]) if failed else ""],
             help="give an address instead, or mend DNS or /etc/hosts; `getent hosts NAME` tests it",
         )
     return bool(events)
