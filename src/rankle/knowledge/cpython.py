@@ -16,7 +16,7 @@ _SOURCES = re.compile(r"(^|/)(Python|Objects|Modules|Include|Programs)/[\w/.]+\.
 _API = re.compile(r"_?Py[A-Z_]")
 # py-spy shortens a path to the package's own name.
 _WELL_KNOWN = {
-    *("requests", "urllib3", "httpx", "httpcore", "botocore", "fsspec", "filelock"),
+    *("requests", "urllib3", "httpx", "httpcore", "botocore", "fsspec"),
     *("torch", "torchvision", "numpy", "tqdm", "transformers", "accelerate", "datasets", "ray"),
     *("deepspeed", "lightning", "pytorch_lightning", "lightning_fabric", "horovod", "megatron"),
     *("vllm", "sglang", "wandb", "tensorboard", "mpi4py", "filelock", "_pytest", "pluggy", "grpc"),

@@ -5,6 +5,8 @@ import re
 from functools import cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from rankle.knowledge import catalog, cpython
 from rankle.model.endings import Ending
 from rankle.model.snapshot import Role
@@ -23,6 +25,9 @@ _NOT_FATAL = re.compile(
 )
 _LAST_WORDS = re.compile(r"\[rank(\d{1,7})\]: ?")
 """PyTorch's hook for uncaught exceptions puts this before each line."""
+_GRAVE = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b")
+_NAMED = re.compile(r"(?<![\w.'\"])(?:[a-z_]+\.)*[A-Z]\w+(?:Error|Exception): \S")
+_RANK_BEFORE = re.compile(r"(?i)(?<!local[ _])(?<![a-z])rank[ =]?(\d{1,7})\b")
 _OWN_RANK = re.compile(r"Rank (\d{1,7})[:,] ")
 _FOLLOW = 60
 _MESSAGE_LINES = 12
@@ -55,6 +60,8 @@ class _Start:
     is_interrupt: bool = False
     has_heading: bool = True
     follows_warning: bool = False
+    announced: Raised | None = None
+    """The exception that a logger has named above it."""
     progress: int = 0
     """How many lines after it show the job going on."""
 
@@ -120,9 +127,9 @@ class TracebackReader(TextReader):
         if parser.feed(text):
             self._writers[key], writer.last_line = writer, line.number
             return _FOLLOW
-        if tracebacks.is_bare_exception(text):
+        if raised := _mentioned_in(text, line.raw):
             self._writers[key] = writer
-            self._bare(line, writer)
+            self._bare(line, writer, raised)
             return _FOLLOW
         if self._latest and not parser.inside and is_step(text):
             self._latest.progress += 1
@@ -165,12 +172,11 @@ class TracebackReader(TextReader):
             self._begin(line, writer).has_heading = False
         writer.parser.begin_headless(is_chained=relay is not None)
 
-    def _bare(self, line: Line, writer: _Writer) -> None:
+    def _bare(self, line: Line, writer: _Writer, raised: Raised) -> None:
         """It may be only the next line of another's message, or a repeat of one."""
-        raised = tracebacks.exception_in(line.text.strip())
         is_near = writer.last_line and line.number - writer.last_line <= _MESSAGE_LINES
         is_rest = is_near and (line.text[:1].isspace() or _is_one_process(line.origin))
-        if raised and not is_rest and len(writer.bare) < _MESSAGE_LINES:
+        if not is_rest and len(writer.bare) < _MESSAGE_LINES:
             self._latest = _start_at(line, writer)
             writer.bare.append((self._latest, raised))
 
@@ -192,7 +198,10 @@ class TracebackReader(TextReader):
         if not parser.inside or len(writer.starts) <= len(parser.found):
             return
         start = writer.starts[-1]
-        if start.is_interrupt and parser.frames:
+        if start.announced and parser.frames:
+            self._deliver(start, replace(start.announced, frames=parser.frames))
+            writer.bare.clear()
+        elif start.is_interrupt and parser.frames:
             self._deliver(start, Raised("KeyboardInterrupt", frames=parser.frames))
         elif (start.has_heading or start.is_final) and not catalog.is_launchers_stack(
             parser.frames
@@ -233,6 +242,16 @@ class TracebackReader(TextReader):
                 add_ending(speaker, Ending(raised=raised, is_final=is_final, **where))
 
 
+def _mentioned_in(text: str, raw: str) -> Raised | None:
+    is_bare = tracebacks.is_bare_exception(text)
+    return tracebacks.exception_in(text.strip()) if is_bare else _logged_in(text, raw)
+
+
+def _logged_in(text: str, raw: str) -> Raised | None:
+    named = _NAMED.search(text, 0, 400) if _GRAVE.search(raw, 0, 200) else None
+    return tracebacks.exception_in(text[named.start() :]) if named else None
+
+
 def _key(origin: Origin) -> Origin:
     """A rank's lines are its own, whatever else their prefixes hold."""
     return origin if origin.rank is None else Origin(origin.source, origin.rank)
@@ -259,6 +278,7 @@ def _start_at(line: Line, writer: _Writer) -> _Start:
     introduction = line.raw.partition(HEADER)[0] + "".join(above[:1])
     start = _Start(line.number, line.when, [], _is_final(line), is_interrupt="^C" in introduction)
     start.in_finalizer = "__del__" in introduction and not start.is_final
+    start.announced = next((_logged_in(each, each) for each in above[:1]), None)
     start.follows_warning = _NOT_FATAL.search(introduction) is not None
     if start.in_finalizer or start.is_final or not start.follows_warning:
         start.owners = _owners(line, above)
@@ -271,6 +291,8 @@ def _owners(line: Line, above: list[str]) -> list[Origin]:
         return [named]
     if (origin.rank, origin.local_rank) != (None, None):
         return [origin]
+    if HEADER in line.text and len(own := _RANK_BEFORE.findall(line.text.split(HEADER)[0])) == 1:
+        return [dataclasses.replace(origin, rank=int(own[0]))]
     if named := _named_in("TRACEBACK_HEADINGS", "".join(above[:1]), origin):
         return [named]
     labels = [text for text in above[:3] if text.rstrip("*_` ").endswith(":")]

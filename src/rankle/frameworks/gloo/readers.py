@@ -17,6 +17,7 @@ class GlooReader(MessageReader):
             "connectfullmesh failed",
             rf"(?:gloo )?connectFullMesh failed(?:.{{0,600}}?(?:remote=|connect |peer ){_PEER})?",
         ),
+        message("gloo.mesh", "] connect [", rf"gloo/.{{0,60}}?\] connect {_PEER}"),
         message(
             "gloo.interface",
             "unable to find address for",

@@ -19,11 +19,18 @@ _MESSAGE = re.compile(r'Error\b|\berror: |\bWARN |File( "|$)|\[?[WE]\d{3,4} \d\d
 _ERROR = re.compile(r"(?:Error: |Exception: |\bfailed\b|Warning: ).*[^:\s]\s*$")
 _ESCAPED = re.compile(r"\\n|#012")
 _ESCAPED_TRACEBACK = re.compile(r'(?:\\n|#012)(?:\[rank\d+\]: )?  File \\?"')
+_BEFORE_PREFIX = re.compile(
+    r" (?=\[rank\d+\]: |\((?:[\w=]+ ){1,2}pid=\d)|(?<!\)) (?=(?:ERROR|WARNING|INFO) \d\d-\d\d )"
+)
+_BETWEEN_FRAMES = re.compile(
+    r'(, line \d+, in \S+) +|(?<! ) +(?=File "|Traceback \(most|[\w.]+(?:Error|Exception): )'
+)
 _SAMPLED = 200
 
 
 def mended(paste: bytes) -> bytes:
     lines = paste.decode(errors="replace").split("\n")
+    lines = [piece for line in lines for piece in _unflattened(_without_backticks(line))]
     for mend in (_oldest_first, _whole_records, _unbroken, _unwrapped, _with_continuations):
         lines = mend(lines)
     return "\n".join(lines).encode() + b"\n"
@@ -34,6 +41,21 @@ def unescaped(text: str) -> str:
     if "File " not in text or not _ESCAPED_TRACEBACK.search(text):
         return text
     return _ESCAPED.sub("\n", text).replace('\\"', '"').replace("\\'", "'")
+
+
+def _without_backticks(line: str) -> str:
+    """Markdown's marks for code within a sentence, which people put around whole logs."""
+    if re.match(r"`[^`]", line) and line.count("`") - line.endswith("`") == 1:
+        return line.strip("`")
+    return line.removesuffix("`") if line.count("`") == 1 else line
+
+
+def _unflattened(line: str) -> list[str]:
+    """A page that shows a paste as a paragraph has made spaces of its line ends."""
+    if line.count(' File "') < 2 or _ESCAPED_TRACEBACK.search(line):
+        return [line]
+    pieces = _BEFORE_PREFIX.split(line)
+    return pieces if pieces[2:] else _BETWEEN_FRAMES.sub(r"\1\n", line).split("\n")
 
 
 def _oldest_first(lines: list[str]) -> list[str]:
@@ -94,8 +116,9 @@ def _unwrapped(lines: list[str]) -> list[str]:
             is_own = _BEGINS.match(rest) or 4 * firsts[_first_word(rest)] > max(len(lines), 8)
             if not is_own and len(line) + 1 + len(rest.split()[0]) > width:
                 breaks.add(number)
-    # In any text, the longest line passes that test.
-    is_wrapped = any(len(lines[number - 1]) < width for number in breaks)
+    # In any text, the longest line passes that test, and one more may by chance.
+    shorter = (lines[number - 1] for number in breaks if len(lines[number - 1]) < width)
+    is_wrapped = len({re.sub(r"\d", "", line) for line in shorter}) > 1
     return _joined(lines, breaks) if is_wrapped else lines
 
 

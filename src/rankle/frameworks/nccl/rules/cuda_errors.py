@@ -10,6 +10,7 @@ from msgspec import structs
 from rankle.analysis.findings.fault import Fault, Standing
 from rankle.analysis.job.index import Job
 from rankle.analysis.rules.endings import ending_of, name_ending, ranks_in
+from rankle.analysis.rules.failures import symptom_of
 from rankle.analysis.rules.messages import Log, quote, ranks_behind, writers
 from rankle.frameworks.nccl.rules.warnings import CUDA_ERROR
 from rankle.frameworks.nccl.warnings import KERNEL_FAULT
@@ -167,7 +168,11 @@ def logged(log: Log) -> None:
     """For when only a line of the first rank tells of it, and its end does not."""
     ended = [p for p in log.job.snapshot.processes if p.ending and p.role is not Role.LAUNCHER]
     events, struck = _sightings(log.job), _struck(log.job, ended)
-    if not (events and (log["cuda.error"] or struck)):
+    if log["cuda.assertion"] and not (events or struck):
+        events = log["cuda.assertion"]
+        if any(_words(each) and not symptom_of(each) for each in ended):
+            return
+    elif not (events and (log["cuda.error"] or struck)):
         return
     if _earliest(log.job, struck) if struck else any(_OWN_CAUSE.search(_words(p)) for p in ended):
         return
@@ -178,7 +183,7 @@ def logged(log: Log) -> None:
         Verdict.FAILURE,
         log.standing(events),
         CUDA_ERROR,
-        f"a kernel of {writers(firsts)} failed with `{firsts[0].text[:120]}`",
+        f"a kernel of {writers(firsts)} failed with `{firsts[0].text[:160]}`",
         certainty=Certainty.LIKELY,
         evidence=[quote(firsts), *facts],
         help=advice,

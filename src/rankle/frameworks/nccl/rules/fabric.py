@@ -28,14 +28,14 @@ def _is_about_a_transfer(process: Process) -> bool:
 
 def failed_transfers(log: Log) -> None:
     failed = _named(log, *_FAILED)
-    has_timed_out = bool(log["torch.timeout"])
+    has_failed = log["torch.timeout"] or log["unread"] or log.job.snapshot.has_endings
     if log.is_explained or any(
         precedes(e.source, e, f) for e in log["torch.timeout"] for f in failed[:1]
     ):
         return
-    fault = _port_down(log, failed) if failed or has_timed_out or _named(log, "ib-fatal") else None
+    fault = _port_down(log, failed) if failed or has_failed or _named(log, "ib-fatal") else None
     if fault := fault or _never_connected(log, failed) or _common_host(log, failed):
-        from_outside(log, fault, _is_about_a_transfer)
+        from_outside(log, fault, _is_about_a_transfer if failed else lambda _: False)
 
 
 def _blaming(log: Log, host: str, headline: str, events: Sequence[Event], *facts: str) -> Fault:

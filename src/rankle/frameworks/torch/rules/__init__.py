@@ -30,12 +30,15 @@ MESSAGES = Messages(
         "torch.teardown": "PyTorch's lines on corrupted data and on taking the process "
         "down, and the SIGABRT after them, follow from an earlier "
         "time-out or error",
+        "torch.unresolved": "`network addresses ... cannot be retrieved` is harmless if the job "
+        "went on; if it hung there, that host's name does not resolve: see /etc/hosts",
         "torch.ipv6": "`Address family not supported by protocol` is harmless: it "
         "only means no IPv6",
         "torch.not-destroyed": "the warning about `destroy_process_group()` is printed on the "
         "way out, and is not why the process ended",
     },
-    errors=r"c10d|Dist\w{1,10}Error|Rendezvous|process group|monitoredBarrier",
+    errors=r"c10d|Dist\w{1,10}Error|Rendezvous|process group|monitoredBarrier"
+    r"|(?:server|client) socket",
     # The watchdog also aborts the ranks that only hear of a time-out.
     aborts=("torch.timeout", "torch.status"),
 )
