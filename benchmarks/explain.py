@@ -28,6 +28,12 @@ def plain_lines():
     return "".join(lines), CRASH.read_text()
 
 
+def step_lines():
+    """No carriage returns, which slow the bare loop down."""
+    text, end = plain_lines()
+    return text.replace("\r", ""), end
+
+
 def json_lines():
     """The same, as Docker stores it."""
     record = {"stream": "stderr", "time": "2026-03-02T10:00:01.123456789Z"}
@@ -48,7 +54,7 @@ def collective_lines():
     return "".join(lines), CRASH.read_text()
 
 
-for kind in (plain_lines, json_lines, collective_lines):
+for kind in (plain_lines, step_lines, json_lines, collective_lines):
     block, end = (text.encode() for text in kind())
     with tempfile.NamedTemporaryFile() as log:
         log.writelines([*[block] * (10**9 // len(block)), end])

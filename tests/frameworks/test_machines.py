@@ -18,9 +18,7 @@ TWO_HOSTS = [*joins(0, "n1", 2), *joins(1, "n2", 2), *steps()]
 THREE_HOSTS = [x for r in range(3) for x in joins(r, f"n{r + 1}", 3, address=f"10.0.0.{r + 1}")]
 CUDA = "RuntimeError: CUDA error: "
 LAUNCH_FAILURE = [*TWO_HOSTS, *raises(1, CUDA + "unspecified launch failure"), *times_out(0)]
-SIGNALLED = (
-    "W0302 10:10:00.100000 90 torch/distributed/elastic/api.py:719] Received {} death signal"
-)
+SIGNALLED = "W0302 10:10:00.100000 90 torch/distributed/api.py:719] Received {} death signal"
 KILLED = [*steps(), *loses(0), *torchrun_says({1: -9, 0: 1})]
 KILLER = "Memory cgroup out of memory: Killed process {} (python) total-vm:9kB, anon-rss:8388608kB"
 WORKER = "RuntimeError: DataLoader worker (pid 77) is killed by signal: "
@@ -50,9 +48,9 @@ def gpu_memory(asked="2.00 GiB", free="1.00 GiB", others="", used=78, cached="10
     return raises(
         0,
         f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {asked}. GPU 0 has a total "
-        f"capacity of 79.00 GiB of which {free} is free. {others}Including non-PyTorch memory, this "
-        f"process has {used}.00 GiB memory in use. Of the allocated memory 40.00 GiB is allocated "
-        f"by PyTorch, and {cached} is reserved by PyTorch but unallocated.",
+        f"capacity of 79.00 GiB of which {free} is free. {others}Including non-PyTorch memory, "
+        f"this process has {used}.00 GiB memory in use. Of the allocated memory 40.00 GiB is "
+        f"allocated by PyTorch, and {cached} is reserved by PyTorch but unallocated.",
     )
 
 
@@ -248,7 +246,7 @@ CASES = {
     ),
     "Ray's monitor": (
         [
-            "ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory.",
+            "ray.OutOfMemoryError: Task was killed due to the node running low on memory.",
             "Memory on the node (IP: 10.0.0.2, ID: a) where (pid=88) was 60.1GB / 62.5GB",
         ],
         [],
@@ -398,6 +396,33 @@ CASES = {
         "code",
         [],
         "KeyError",
+    ),
+    "a channel that an Xid tore down": (
+        LAUNCH_FAILURE,
+        xid(45, "Ch 01 caused by previous Xid 149"),
+        [1],
+        "hardware",
+        ["n2"],
+        "NVLink",
+    ),
+    "a worker's own last words": (
+        [
+            "ERROR: Unexpected bus error in worker, from insufficient shared memory (shm).",
+            *raises(1, "RuntimeError: DataLoader worker (pid(s) 7) exited unexpectedly"),
+        ],
+        [],
+        [1],
+        "resources",
+        [],
+        "/dev/shm",
+    ),
+    "a signal that torchrun passes on": (
+        ["Sending process 7 closing signal SIGHUP"],
+        [],
+        [],
+        "configuration",
+        [],
+        "SIGHUP",
     ),
     "an error that was only logged": (
         ["[rank1]: ERROR the shard's index is damaged", *loses(0)],

@@ -34,6 +34,13 @@ def test_first_rank_to_fail_and_its_place_are_named(start, how):
     assert len(job.incidents()) == 1
 
 
+def test_when_every_rank_raises_alike_the_first_to_exit_is_not_singled_out(start):
+    _, report = start(watched(torchrun("failing_rank", "nan", ranks=3))).finish()
+    [finding] = report.findings
+    assert finding.culprit_ranks == (0, 1, 2)
+    assert "every rank failed alike" in text_of(finding)
+
+
 def test_exception_that_spawn_hides_in_a_file(start):
     _, report = start(watched(python("failing_rank", "raise", "spawn"))).finish()
     assert report.summary == "rank 1 has raised `ValueError: loss is nan`"

@@ -35,6 +35,8 @@ class KnownError:
     """A function is given the words, the traceback's files below them, and the job's pids."""
     pattern: str = ""
     """What else the words must hold."""
+    is_kill: bool = False
+    """It may only say that something else has killed a process."""
 
     def is_in(self, words: str) -> bool:
         lowered = words.lower()

@@ -81,6 +81,8 @@ class RuntimeExitReader(ExitReader):
         crash = Crash(int(signal.SIGABRT), exception_type=(match[1] or "")[:_LONGEST_TYPE])
         add_ending(speaker, Ending(crash=crash))
         self._aborting[line.origin] = speaker
+        if joined := re.search(r"what\(\):\s*(.*)", line.text):
+            self._what(line, joined)
         return BLOCK_LINES
 
     def _what(self, line: Line, match: re.Match[str]) -> None:

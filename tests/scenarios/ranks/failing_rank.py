@@ -1,5 +1,6 @@
 """Rank 1 fails at the fourth step, in the way that the argument names."""
 
+import atexit
 import os
 import signal
 import sys
@@ -22,9 +23,15 @@ def fail(how):
 
 def train(rank):
     for wrong in stage.steps():
-        if wrong and rank == 1:
+        loss = torch.ones(8)
+        if wrong and rank == 1 and sys.argv[1] == "nan":
+            loss *= torch.nan
+        elif wrong and rank == 1:
             fail(sys.argv[1])
-        dist.all_reduce(torch.ones(8))
+        dist.all_reduce(loss)
+        if loss.isnan().any():
+            atexit.register(time.sleep, 3 * rank)  # The launcher ends those that are slow to exit.
+            raise ValueError("the sum is nan")
 
 
 def spawned(rank):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rankle.analysis.findings.fault import Fault, Note, Standing, Words
 from rankle.analysis.job.index import Job
-from rankle.analysis.rules.endings import ending_of
+from rankle.analysis.rules.endings import ending_of, ranks_in
 from rankle.analysis.rules.failures import PEER_LOST, is_victim, symptom_of
 from rankle.analysis.rules.known_errors import (
     HARDWARE_FAULT,
@@ -49,10 +49,12 @@ def _broken_hardware(log: Log) -> None:
 
 def _logged_errors(log: Log) -> None:
     """Beside a traceback, such a line is most often of an error that the program got over."""
-    ended = (each for each in log.job.snapshot.processes if each.role is not Role.LAUNCHER)
-    is_told = any(ending_of(p).is_explained and not is_victim(log.job, p) for p in ended)
+    ended = [each for each in log.job.snapshot.processes if each.role is not Role.LAUNCHER]
+    told = [p for p in ended if ending_of(p).is_explained and not is_victim(log.job, p)]
+    is_told = not all(map(was_killed, told))
     if (lines := untold(log)) and not (is_told or log.is_explained or log.job.was_searched_for):
-        from_outside(log, fault_in(log, lines[0]), was_killed)
+        fault = fault_in(log, lines[0])
+        from_outside(log, replace(fault, culprits=fault.culprits or ranks_in(told)), was_killed)
 
 
 def _other_errors(log: Log) -> None:

@@ -156,7 +156,7 @@ def was_killed(process: Process) -> bool:
     """Itself, or a worker of it."""
     known = error_of(process)
     is_bare = process.exit_status == -signal.SIGKILL and not ending_of(process).is_explained
-    return is_bare or bool(known and known[0].name.endswith("killed"))
+    return is_bare or bool(known and known[0].is_kill)
 
 
 def process_lost(

@@ -190,6 +190,14 @@ WARNINGS = (
         triggers=("call to ibv_reg_mr", "call to ibv_create_"),
         is_local=True,
     ),
+    _suspect(
+        "efa-memory",
+        r"NET/OFI unable to register memory",
+        "NCCL could not register memory with the EFA adapter",
+        "network-error",
+        "check that `ulimit -l` is unlimited, and that libfabric and its plug-in fit this NCCL",
+        is_local=True,
+    ),
     _consequence(
         "peer-closed",
         r"connection closed by remote(?: peer)?(?: (?P<peer>[\w.:%-]{1,100}))?",

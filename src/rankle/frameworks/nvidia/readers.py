@@ -13,6 +13,7 @@ class DriverReader(NodeReader):
             "nvrm: xid",
             rf"NVRM: Xid \((?:PCI:)?{_BUS}[^)]{{0,40}}\): (?P<xid>\d{{1,3}}),"
             r"(?: pid=(?P<pid>\d{1,9}))?(?:.{0,120}?(?P<mild>Nonfatal)"
+            r"|.{0,120}?caused by previous Xid (?P<previous>\d{1,3})"
             r"|.{0,120}? to 0x\w+ \((?P<recovery>[^)]{1,40})\))?",
         ),
         message(

@@ -27,7 +27,7 @@ _RECOVERS = ("none", "")
 
 
 def _what_broke(event: Event) -> str | None:
-    xid = number(event, "xid")
+    xid = number(event, "previous") or number(event, "xid")
     if event.kind == "nvidia.switch":
         return f"has a fatal error (SXid {xid})"
     if event.kind == "nvidia.lost":

@@ -29,7 +29,7 @@ class RayReader(MessageReader):
         message(
             "ray.node",
             "has been marked dead",
-            rf"(?:address: (?P<ip>{_IP}) .{{0,200}}?)?has been marked dead",
+            rf"(?:(?:address|ip): (?P<ip>{_IP}) .{{0,200}}?)?has been marked dead",
         ),
         message("ray.node", "because its node has died"),
         message(

@@ -26,6 +26,7 @@ ERRORS = (
             "use fewer workers or less prefetching, or ask for more; `dmesg` shows the OOM killer",
             facts=[_ANY_LINE],
         ),
+        is_kill=True,
     ),
     KnownError(
         "loader worker crashed",
@@ -39,7 +40,7 @@ ERRORS = (
         "signal: (?:Segmentation|Aborted|Floating|Illegal)",
     ),
     KnownError(
-        "loader worker gone or killed",
+        "loader worker gone",
         (") exited unexpectedly",),
         Meaning(
             "has lost a DataLoader worker",
@@ -48,6 +49,7 @@ ERRORS = (
             facts=[_ANY_LINE],
         ),
         "DataLoader worker",
+        is_kill=True,
     ),
     KnownError(
         "failed write",

@@ -45,6 +45,8 @@ def unescaped(text: str) -> str:
 
 def _without_backticks(line: str) -> str:
     """Markdown's marks for code within a sentence, which people put around whole logs."""
+    if quoted := re.match(r"[^`]{0,80}`([\w.]+(?:Error|Exception): [^`]+)`[^`]{0,80}$", line):
+        return line if re.search(r"Error|\d\d:\d\d", line[: quoted.start(1)]) else quoted[1]
     if re.match(r"`[^`]", line) and line.count("`") - line.endswith("`") == 1:
         return line.strip("`")
     return line.removesuffix("`") if line.count("`") == 1 else line

@@ -58,6 +58,7 @@ _BLAMES = (
     ("illegal memory access", Blame.CODE),
     ("out of memory", Blame.RESOURCES),
     ("ibv_reg_mr", Blame.CONFIGURATION),
+    ("unable to register memory", Blame.CONFIGURATION),
 )
 
 

@@ -16,7 +16,7 @@ _HOST = re.compile(r"\bhost +: ([\w.-]{1,200})$")
 
 class LauncherReader(ExitReader):
     triggers = (
-        *("local_rank: ", "terminated with ", " closing signal ", " death signal"),
+        *("local_rank: ", "terminated with ", " closing signal ", " death signal", " got signal: "),
         *("setting omp_num_threads environment", "will restart worker group"),
     )
 
@@ -47,9 +47,12 @@ class LauncherReader(ExitReader):
 
     def _closing(self, line: Line, match: re.Match[str]) -> None:
         self.evidence.add_place(Origin(line.origin.source), pid=match[1])
+        # After a rank's failure it sends SIGTERM. Any other signal is one that it has received.
+        if match[2]:
+            self._signalled(line, match)
 
     def _signalled(self, line: Line, match: re.Match[str]) -> None:
-        number = int(match[1]) if match[1] else getattr(signal, match[2], signal.SIGTERM)
+        number = getattr(signal, match[2], signal.SIGTERM) if match[2] else int(match[1])
         origin = Origin(line.origin.source, tag="torchrun")
         self.evidence.add_event("torch.signal", origin, line.number, match[0], number=int(number))
 
@@ -87,8 +90,9 @@ class LauncherReader(ExitReader):
         (rf"failed \(exitcode: {STATUS}\) local_rank: {ID} \(pid: {ID}", _failed),
         (rf"^\s*rank\s*: {ID} \(local_rank: {ID}\)", _block),
         (rf"^[\s=]*exitcode\s*:\s+{STATUS}(?: \(pid: {ID}\))?", _status),
-        (rf"Sending process {ID} closing signal", _closing),
+        (rf"Sending process {ID} closing signal(?: (SIGHUP|SIGINT|SIGQUIT))?", _closing),
         (r"Received (?:(\d{1,2})|(?:Signals\.)?(SIG[A-Z]{2,6})) death signal", _signalled),
+        (r"SignalException: Process \d+ got signal: (\d{1,2})()", _signalled),
         (r"Setting OMP_NUM_THREADS environment variable|will restart worker group", _started),
         (rf"process {ID} terminated with (?:signal (SIG\w+)|exit code {ID})", _spawned),
     )

@@ -42,7 +42,7 @@ class TorchReader(MessageReader):
             "torch.unresolved",
             "cannot be retrieved (gai error",
             r"network addresses of \((?P<host>[^,()]{1,200}), \d{1,5}\) cannot be retrieved "
-            r"\(gai error: -[23] ",
+            r"\(gai error: -[235] ",
         ),
         message(
             "torch.store-unreachable",
