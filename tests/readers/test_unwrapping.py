@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from logs import CRASH, answer, explain, loses, raises, steps, times_out, torchrun_says
 
 import rankle
-from rankle.readers.unwrapping.times import time_in
+from rankle.readers.times import time_in
 
 
 def stamp(number):

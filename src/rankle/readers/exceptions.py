@@ -17,7 +17,7 @@ from rankle.readers.prefixes import labelled_ranks
 from rankle.readers.progress import ENOUGH_STEPS, is_step
 from rankle.readers.python_traceback import HEADER, TracebackParser
 from rankle.readers.reader import Line, TextReader, from_frameworks
-from rankle.readers.unwrapping.times import time_in
+from rankle.readers.times import time_in
 
 # A native library's warning, such as `NCCL WARN`, is no introduction to a Python traceback.
 _NOT_FATAL = re.compile(

@@ -7,9 +7,9 @@ from functools import cache
 
 from rankle.model.snapshot import LARGEST_WORLD
 from rankle.readers.evidence import Origin
+from rankle.readers.learnt_prefixes import Learnt
 from rankle.readers.reader import from_frameworks
-from rankle.readers.unwrapping.learning import Learnt
-from rankle.readers.unwrapping.times import MONTH
+from rankle.readers.times import MONTH
 
 _NUMBER = r"\d{1,7}"
 _PREFIXES = (

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 from rankle.knowledge import plugins
 from rankle.model.snapshot import GapKind
 from rankle.readers.evidence import Evidence, Origin
-from rankle.readers.unwrapping.times import time_in
+from rankle.readers.times import time_in
 
 Item = TypeVar("Item")
 WHAT_TO_GIVE = "give logs, stack dumps, recorder dumps, cores or a saved snapshot"

@@ -11,8 +11,8 @@ from rankle.readers.blocks import Block, blocks_of
 from rankle.readers.evidence import Evidence
 from rankle.readers.prefixes import origin_of
 from rankle.readers.reader import Line, TextReader, from_frameworks
+from rankle.readers.times import time_in
 from rankle.readers.unwrapping.lines import Stored, Unwrapper
-from rankle.readers.unwrapping.times import time_in
 
 _LONGEST_KEPT = 16 << 10
 """Of a longer line that is no record, only this much around its trigger is read."""

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rankle.readers.evidence import Origin
+from rankle.readers.learnt_prefixes import Learnt, learn
 from rankle.readers.prefixes import split_prefixes
-from rankle.readers.unwrapping.learning import Learnt, learn
 from rankle.readers.unwrapping.pastes import unescaped
 from rankle.readers.unwrapping.records import Records
 

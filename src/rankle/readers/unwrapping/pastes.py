@@ -5,8 +5,8 @@ from collections import Counter
 from itertools import pairwise
 
 from rankle.model.times import seconds_between
+from rankle.readers.times import time_in
 from rankle.readers.unwrapping.records import Records
-from rankle.readers.unwrapping.times import time_in
 
 _USUAL_WIDTHS = range(60, 241)
 _PARTIAL = re.compile(r"(\S+ std(?:out|err)) ([PF]) ?(.*)")

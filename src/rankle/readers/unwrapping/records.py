@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from rankle.readers.unwrapping.times import time_of
+from rankle.readers.times import time_of
 
 _TEXTS = ("log", "line", "message", "msg", "textpayload", "text", "body", "content", "event", "raw")
 _TIMES = ("time", "timestamp", "ts", "date", "asctime", "datetime", "realtime_timestamp")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from rankle.readers.unwrapping.times import MONTH
+from rankle.readers.times import MONTH
 
 _ANCHOR = re.compile(
     r'(?:  )?(?<!\(Python\) )(?<!\(C\) )File "[^"]{1,400}", line \d'
