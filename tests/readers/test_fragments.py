@@ -117,3 +117,8 @@ def test_nothing_is_proven_beside_a_traceback_that_is_cut(tmp_path):
 def test_a_launchers_root_cause_alone_names_nobody(tmp_path):
     report = explain(tmp_path, [*steps(), *torchrun_says({0: 1, 1: -15})])
     assert answer(report, "is missing") == ([], "unknown", [])
+
+
+def test_an_unknown_error_alone_is_a_lead_and_no_verdict(tmp_path):
+    report = explain(tmp_path, [*steps(), "ERROR:checker:the result differs from its rerun"])
+    assert (report.verdict, answer(report, "differs")) == ("inconclusive", ([], "unknown", []))

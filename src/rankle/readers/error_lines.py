@@ -14,7 +14,9 @@ _HANDLED = re.compile(
 )
 _SOURCE = re.compile(r"\s{2,}\S|.*\b(?:except|raise|if) .*(?:\(|:$)")
 _ERROR = re.compile(r"(?:^|[\s\[|:-])(?:ERROR|FATAL|CRITICAL|[Ff]atal(?: error)?:|Error:)[\s\]|:-]")
-_FAILS = re.compile(r"(?i)error\b|errno|exception|fail|fatal|critical|cannot|unable|could not")
+_FAILS = re.compile(
+    r"(?i)error\b|errno|exception|fail|fatal|critical|cannot|unable|could not|ran out|unused"
+)
 _MOST_OTHERS, _MOST_PENDING = 50, 2000
 _FOLLOW = 30
 
@@ -50,7 +52,7 @@ class _ErrorLineReader(TextReader):
             if len(self._pending) < _MOST_PENDING:
                 self._pending.append((_detached(line), known.name))
             return _FOLLOW
-        if line.origin.rank is not None and _ERROR.search(line.raw[:200]):
+        if _ERROR.search(line.raw[:200]):
             self._steps = 0
             if len(self._pending) < _MOST_OTHERS:
                 self._pending.append((_detached(line), ""))
@@ -58,14 +60,15 @@ class _ErrorLineReader(TextReader):
         return 0
 
     def finish(self) -> None:
-        """Those after which the job did not go on. An unknown one alone does not make a log."""
+        """Those after which the job did not go on."""
         evidence = self.evidence
+        is_alone = not any(line.origin.source in evidence.recognised for line, _ in self._pending)
         for line, name in sorted(self._pending, key=lambda each: not each[1]):
             evidence.reading = line
             where = line.origin, line.number, line.text
             if name:
                 evidence.add_long_event("error", *where, errors.LONGEST, {"name": name})
-            elif line.origin.source in evidence.recognised:
+            elif line.origin.rank is not None or is_alone:
                 evidence.add_event("error.other", *where)
         evidence.reading = None
 

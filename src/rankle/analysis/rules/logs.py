@@ -58,6 +58,17 @@ def _logged_errors(log: Log) -> None:
 
 
 def _other_errors(log: Log) -> None:
+    is_all = not (log.faults or log.has_stacks or log.job.snapshot.has_endings)
+    for event in log["error.other"][:1] if is_all else ():
+        log.find(
+            Verdict.INCONCLUSIVE,
+            Standing.LEAD,
+            LOGGED_ERROR,
+            f"the first error that was logged is `{event.text[:160]}`",
+            certainty=Certainty.POSSIBLE,
+            evidence=[quote([event]), "nothing here shows whether the job failed of it"],
+            help="start from that message, and give the rest of the log",
+        )
     for event in log["survived"][:_MOST_REMARKS]:
         log.note(f"the job went on after this exception, so it is not the cause: {quote([event])}")
     for event in log["unread"][:_MOST_REMARKS]:
@@ -71,7 +82,8 @@ def first_unknown_error(job: Job, fault: Fault) -> Fault:
     events = job.snapshot.events
     victims = {each.rank for each in events if catalog.symptom_in(each.text)}
     victims |= {each.rank for each in job.snapshot.processes if symptom_of(each)}
-    lines = [each for each in events if each.kind == "error.other" and each.rank not in victims]
+    others = (each for each in events if each.kind == "error.other")
+    lines = [each for each in others if each.rank is not None and each.rank not in victims]
     if not lines:
         return fault
     first = min(lines, key=lambda each: (each.source, each.line))

@@ -124,6 +124,15 @@ ERRORS = (
         r"^[\w.]*Error: ",
     ),
     KnownError(
+        "no script",
+        (": can't open file '",),
+        Meaning(
+            "could not open its script",
+            Blame.CONFIGURATION,
+            "check the path, the working directory, and that every node has that file",
+        ),
+    ),
+    KnownError(
         "remote service",
         (
             *(" server error: ", "429 client error", "max retries exceeded with url"),

@@ -35,10 +35,10 @@ ERRORS = (
         (
             *("cuda out of memory", "hip out of memory", "error: out of memory"),
             *("cuda_error_out_of_memory", "_status_alloc_failed", "resource_exhausted: "),
-            "[cuda]: out of memory",
+            *("[cuda]: out of memory", "_bfc) ran out of memory"),
         ),
         out_of_memory,
-        r"CUDA|HIP|CUBLAS|CUDNN|RESOURCE_EXHAUSTED: .{0,80}(?:memory|allocat)",
+        r"CUDA|HIP|GPU_\d|CUBLAS|CUDNN|RESOURCE_EXHAUSTED: .{0,80}(?:memory|allocat)",
     ),
     KnownError(
         "no such GPU",

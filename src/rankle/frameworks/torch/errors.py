@@ -62,6 +62,16 @@ ERRORS = (
         ),
     ),
     KnownError(
+        "unused parameters",
+        ("expected to have finished reduction in the prior iteration",),
+        Meaning(
+            "has parameters that got no gradient in the last step, so DDP could not reduce them",
+            Blame.CODE,
+            "use every parameter in the loss, or pass `find_unused_parameters=True`; "
+            "TORCH_DISTRIBUTED_DEBUG=DETAIL names them",
+        ),
+    ),
+    KnownError(
         "launch settings",
         ("error initializing torch.distributed using env://",),
         Meaning(
