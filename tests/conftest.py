@@ -3,6 +3,7 @@ import itertools
 import os
 import pkgutil
 import shutil
+import signal
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -48,6 +49,8 @@ def pytest_configure():
     assert not plugins.broken, plugins.broken
     plugins.gap_for = noting_gap_for
     sys.addaudithook(refuse_process)
+    # A shell's background command ignores SIGINT, and the jobs would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -12,6 +12,7 @@ import pytest
 from jobs import RANKLE, python, run_rankle
 
 import rankle
+from rankle.model.snapshot import FORMAT_VERSION
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def test_saved_snapshot_gives_the_same_report(hung, tmp_path):
     assert first.read_text() == second.read_text()
     assert stat.S_IMODE(saved.stat().st_mode) == 0o600
     content = gzip.decompress(saved.read_bytes())
-    assert json.loads(content)["format"] == 1
+    assert json.loads(content)["format"] == FORMAT_VERSION
     assert b"plantedsecret" not in content
     assert rankle.diagnose(rankle.load(saved)).verdict == "deadlock"
 

@@ -116,3 +116,22 @@ def test_sole_unnumbered_sibling_is_the_missing_rank():
         Candidate(13, 10, RankHint(), exited=True),
     ]
     assert Placement({each.pid: each for each in candidates}).ranks == {12: 0, 13: 1}
+
+
+@pytest.mark.parametrize(
+    ("hints", "ranks"),
+    [
+        ([RankHint(), RankHint()], {12: 0, 13: 1}),
+        ([RankHint(joined=2, size=4), RankHint()], {12: 2, 13: 3}),
+        ([RankHint(index=1), RankHint()], {12: 1}),
+        ([RankHint(), RankHint(index=0), RankHint()], {13: 0}),
+    ],
+    ids=["none was read", "on a second node", "started out of order", "beside another child"],
+)
+def test_spawned_ranks_that_showed_no_index_are_numbered_by_age(hints, ranks):
+    candidates = [
+        Candidate(10, 1, RankHint(spawned=2, is_python=True)),
+        Candidate(11, 10, RankHint(is_python=True), is_helper=True),
+        *(Candidate(pid, 10, hint) for pid, hint in enumerate(hints, 12)),
+    ]
+    assert Placement({each.pid: each for each in candidates}).ranks == ranks

@@ -12,7 +12,8 @@ def _commands():
     for page in PAGES:
         for block in re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
             # A tutorial that builds an old release is a case of the corpus.
-            if "corpus/build" not in block:
+            # A whole script has a test of its own.
+            if "corpus/build" not in block and not block.startswith("#!"):
                 yield from (line.partition(" #")[0].strip() for line in block.splitlines())
 
 

@@ -193,6 +193,15 @@ class Tracker:
             self.discover(now)
         return self.alive.get(pid)
 
+    def family(self, tracked: Tracked) -> list[Tracked]:
+        """Its parent and its siblings, which may show the rank of one that failed too soon to."""
+        above = tracked.member.stat.parent
+        return [
+            each
+            for pid, each in self.alive.items()
+            if above in (pid, each.member.stat.parent) and each is not tracked and not each.is_copy
+        ]
+
     def tops(self) -> list[int]:
         return [
             pid for pid, each in self.alive.items() if each.member.stat.parent not in self.alive

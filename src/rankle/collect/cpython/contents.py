@@ -39,7 +39,7 @@ def captured(function: Object) -> list[Object]:
 
 
 def items(container: Object, most: int) -> list[Object] | None:
-    """Keys and values alike. None if there are more than `most`."""
+    """Keys and values alike. None if there are more than `most`, or they changed while read."""
     names = set(map(name_of_class, bases(container.its_class())))
     is_set = not names.isdisjoint(("set", "frozenset"))
     if container.word(24 if is_set else _SIZE) > most:
@@ -50,6 +50,8 @@ def items(container: Object, most: int) -> list[Object] | None:
     if "collections.deque" in names:
         return _queued(container)
     pairs = container.entries()
+    if "dict" in names and len(pairs) != container.length():
+        return None
     return [*container.items(), *(v for _, v in pairs), *(k for k, _ in pairs if not k.text())]
 
 

@@ -226,12 +226,16 @@ class Object:
         """`PyDictKeysObject`; `values` is a separate array in a split table, otherwise null."""
         memory, minor = self.heap.memory, self.heap.layout.minor
         if minor >= 11:
+            size = 1 << memory.byte(keys + 8)
             start = keys + 32 + (1 << memory.byte(keys + 9))
             count, stride = memory.word(keys + 24), 3 if memory.byte(keys + 10) == 0 else 2
         else:
             size = memory.word(keys + 8)
             start = keys + 40 + size * (1 if size <= 0xFF else 2 if size <= 0xFFFF else 4)
             count, stride = memory.word(keys + 32), 3
+        # A table that was freed under the reader holds other things, such as pointers.
+        if not count <= size < 1 << 32:
+            raise Unreadable(keys)
         count = min(count, _MOST_ITEMS)
         words = memory.words(start, count * stride)
         if not values:

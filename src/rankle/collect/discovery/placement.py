@@ -34,7 +34,7 @@ class Placement:
         self.world_size = max(filter(None, sizes), default=None)
         if partial and not self.ranks:
             return
-        self._place_by_index()
+        self._place_by_index(self._indices())
         self._place_by_elimination()
         if not self.ranks:
             self._place_plain_process()
@@ -90,14 +90,25 @@ class Placement:
                 self.ranks[candidate.pid] = told[1]
                 starters.update(above.pid for above in self.ancestors(candidate.pid))
 
-    def _place_by_index(self) -> None:
+    def _indices(self) -> dict[int, int | None]:
+        """A process may end before it has shown its index. Siblings are spawned in that order."""
+        indices = {pid: candidate.hint.index for pid, candidate in self._all.items()}
+        for parent in (each for each in self._all.values() if each.hint.spawned):
+            children = (each for each in self._all.values() if each.parent == parent.pid)
+            order = list(enumerate(each.pid for each in children if not each.is_helper))
+            agrees = all(indices[pid] in (None, index) for index, pid in order)
+            if agrees and len(order) == parent.hint.spawned:
+                indices.update((pid, index) for index, pid in order)
+        return indices
+
+    def _place_by_index(self, indices: Mapping[int, int | None]) -> None:
         """For a rank that has yet to join the others, and was told nothing."""
-        known = [(rank, self._all[pid].hint.index) for pid, rank in self.ranks.items()]
+        known = [(rank, indices[pid]) for pid, rank in self.ranks.items()]
         offset = next((rank - index for rank, index in known if index is not None), 0)
         starters = {above.pid for pid in self.ranks for above in self.ancestors(pid)}
         for candidate in self._free():
-            index, parent = candidate.hint.index, self._all.get(candidate.parent)
-            inherited = parent is not None and parent.hint.index == index
+            index = indices[candidate.pid]
+            inherited = candidate.parent in indices and indices[candidate.parent] == index
             if self.world_size is None:
                 spawned = any(above.hint.spawned for above in self.ancestors(candidate.pid))
                 if index is not None and spawned and not inherited:

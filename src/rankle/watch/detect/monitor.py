@@ -125,6 +125,8 @@ class Monitor:
             return
         if not tracked.is_worker:
             for_each(tracked.refresh, [now], STEP_SECONDS)
+            if message.number and tracked.member.hint.rank is None:
+                for_each(lambda each: each.refresh(now), self.tracker.family(tracked), STEP_SECONDS)
         if message.kind == Kind.RANK_EXIT:
             for_each(self.comparer.before_exit, [tracked], STEP_SECONDS)
             self._compare_settings()
