@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 from rankle.model.snapshot import LARGEST_WORLD
 from rankle.readers.evidence import Origin
@@ -84,11 +84,14 @@ def split_prefixes(text: str, base: Origin, learnt: Sequence[Learnt] = ()) -> tu
             break
         at = match.end()
         _note(fields, changes)
-    if not changes:
-        return text[at:], base
+    return text[at:], _changed(base, **changes) if changes else base
+
+
+@lru_cache(maxsize=4096)
+def _changed(base: Origin, **changes: int | str) -> Origin:
     if "rank" not in changes and changes.keys() & {"local_rank", "task"}:
         base = replace(base, rank=None)
-    return text[at:], replace(base, **changes)  # type: ignore[arg-type]
+    return replace(base, **changes)  # type: ignore[arg-type]
 
 
 def _note(fields: dict[str, str], changes: dict[str, int | str]) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from rankle.frameworks.nccl.readers.ranks import world_ranks
 from rankle.frameworks.nccl.warnings import WARNINGS
@@ -56,6 +57,12 @@ class _Calls:
     latest: deque[tuple[int, tuple[str, ...]]] = field(
         default_factory=lambda: deque(maxlen=_CALLS_KEPT)
     )
+
+
+@lru_cache(maxsize=64)
+def _known_warning(words: str) -> tuple[str, re.Match[str]] | None:
+    """A long log repeats a few warnings many times."""
+    return next(((name, m) for name, shape in _WARNINGS if (m := shape.search(words))), None)
 
 
 def _address(bus: int) -> str:
@@ -135,17 +142,17 @@ class NcclReader(TextReader):
         if "retrying" in lowered:
             return 0
         may_be_known = warn or any(each in lowered for each in _OWN_WORDS)
-        for name, shape in _WARNINGS if may_be_known else ():
-            if match := shape.search(words):
-                fields = match.groupdict()
-                is_common = match[0].lower().startswith(_COMMON_WORDS)
-                if is_common and not any(fields.values()) and "nccl" not in lowered:
-                    return 0
-                if own := fields.pop("own", None):
-                    self.evidence.add_place(origin, address=own)
-                fields |= {"name": name, "device": device}
-                self.evidence.add_event("nccl.warning", origin, number, words, **fields)
+        if may_be_known and (known := _known_warning(words)):
+            name, match = known
+            fields = match.groupdict()
+            is_common = match[0].lower().startswith(_COMMON_WORDS)
+            if is_common and not any(fields.values()) and "nccl" not in lowered:
                 return 0
+            if own := fields.pop("own", None):
+                self.evidence.add_place(origin, address=own)
+            fields |= {"name": name, "device": device}
+            self.evidence.add_event("nccl.warning", origin, number, words, **fields)
+            return 0
         if mark:
             kind, gist = "nccl.other" if warn else "nccl.notice", re.sub(r"\d+", "", words[:60])
             self.evidence.add_event(kind, origin, number, words, gist=gist)
