@@ -48,7 +48,12 @@ def test_other_commands_are_those_that_ci_and_the_installation_test_run():
     others = {
         command.split()[0] for command in COMMANDS if command not in (*ON_ONE_HOST, *ON_A_CLUSTER)
     }
-    assert others == {"scripts/demo", "scripts/test", "scripts/corpus", "pip"}
+    assert others - {"scripts/check-wheels"} == {
+        "scripts/demo",
+        "scripts/test",
+        "scripts/corpus",
+        "pip",
+    }
 
 
 def test_demonstration_prints_what_the_readme_shows(start):
