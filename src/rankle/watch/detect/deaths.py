@@ -105,8 +105,15 @@ class Deaths:
             self._place()
             is_rank = tracked.member.role is Role.RANK and tracked.born > self._reported_until
             if is_rank and self._scene is None:
-                with contextlib.suppress(RankleError):
-                    self._scene = observe([message.pid], 0.05, ceiling=self._tracker.root)
+                self._scene = self._scene_of(message.pid)
+
+    def _scene_of(self, pid: int) -> Snapshot | None:
+        """Only the crashed thread is held. If another has ended the process, its rank is lost."""
+        with contextlib.suppress(RankleError):
+            scene = observe([pid], 0.05, ceiling=self._tracker.root)
+            if any(each.pid == pid and each.threads for each in scene.processes):
+                return scene
+        return None
 
     def _save_tracebacks(self, processes: Sequence[Tracked]) -> None:
         """They may have raised too, and be ended by a signal before they can say so."""
