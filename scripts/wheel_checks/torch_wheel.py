@@ -98,12 +98,19 @@ def _functions(functions: set[str]) -> Iterator[Result]:
             )
 
 
+def _hands_on(function: ast.FunctionDef) -> bool:
+    """To a known call, in which its thread or its recorder will be seen."""
+    calls = (node for node in ast.walk(function) if isinstance(node, ast.Call))
+    return any(getattr(call.func, "id", "") in torch.CALL_NAMES for call in calls)
+
+
 def _operations(source: str) -> Result:
     """One communicates if it can be asked not to wait, or if it waits for a `Work`."""
     unknown = {
         function.name
         for function in ast.parse(source).body
         if isinstance(function, ast.FunctionDef) and not function.name.startswith("_")
+        if not _hands_on(function)
         for node in ast.walk(function)
         if getattr(node, "arg", "") == "async_op" or getattr(node, "attr", "") == "wait"
     } - torch.CALL_NAMES
