@@ -25,6 +25,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(prog="scripts/corpus", description=__doc__)
     parser.add_argument("words", nargs="*", help="only cases whose suite/name holds one of these")
     parser.add_argument("--ci", action="store_true", help="only the cases that CI runs")
+    parser.add_argument("--build", action="store_true", help="only build their environments")
     parser.add_argument("--repeat", type=int, default=1, metavar="N", help="run each N times")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="run N at once")
     return parser.parse_args()
@@ -89,6 +90,8 @@ def main():
             built(environment)
     except subprocess.CalledProcessError as error:
         sys.exit(error.returncode)
+    if arguments.build:
+        return
     scores = {suite: Counter() for suite, _, _ in trials} | {"all": Counter()}
     with tempfile.TemporaryDirectory() as native, ThreadPoolExecutor(arguments.jobs) as pool:
         os.environ["SCENARIO_LIBRARY"] = str(jobs.build_native_library(native))
