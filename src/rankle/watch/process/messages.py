@@ -1,4 +1,4 @@
-"""What the preloaded library sends, and what it keeps. `preload.c` is the other end."""
+"""What the preloaded library sends, and what it keeps. `preload.h` is the other end."""
 
 import contextlib
 import os
